@@ -22,8 +22,6 @@ pub struct Device {
     pub name: String,
     /// Such as `sm_90`.
     pub architecture: String,
-    /// The PCI bus number, which does not depend on `CUDA_VISIBLE_DEVICES`.
-    pub pci_bus: u32,
     /// One for each grid that is resident or has faulted, by rising grid ID.
     pub kernels: Vec<Kernel>,
     /// The exception that stopped the device. A dump of a hang has none.
@@ -52,13 +50,15 @@ pub struct Kernel {
     pub entry_address: u64,
     /// The launch's arguments, laid out as `cuFuncGetParamInfo` says. Empty when not dumped.
     pub parameters: Vec<u8>,
+    /// The ID of the host thread that launched it, as the driver knows it.
+    pub host_thread: Option<u32>,
     /// Blocks that were on the GPU. The others had finished or not yet begun.
     pub resident_blocks: u32,
     /// Warps that were on the GPU.
     pub resident_warps: u32,
     /// Whether the kernel was built with line information.
     pub has_lines: bool,
-    /// Where the warps are: running ones first, and then the most crowded first.
+    /// Where the warps are: by state, and then the most crowded first.
     pub places: Vec<Place>,
 }
 

@@ -1,0 +1,78 @@
+//! Symbols as people write them.
+
+use std::fmt;
+
+use cpp_demangle::{DemangleOptions, Symbol};
+
+use crate::budget::Budget;
+
+/// With parameter types, such as `scale(float*, int)`.
+pub fn signature(symbol: &str, budget: &Budget) -> Option<String> {
+    demangle(symbol, DemangleOptions::new(), budget)
+}
+
+/// Without parameter types, such as `scale`.
+pub fn function(symbol: &str, budget: &Budget) -> Option<String> {
+    // A kernel's private copy of a function is `$kernel$function`, and the linker's is `function$3`.
+    let own_name = symbol
+        .split('$')
+        .nth(if symbol.starts_with('$') { 2 } else { 0 });
+    let options = DemangleOptions::new().no_params();
+    demangle(own_name.unwrap_or(symbol), options, budget)
+}
+
+fn demangle(symbol: &str, options: DemangleOptions, budget: &Budget) -> Option<String> {
+    let mut name = Capped(String::new());
+    // Without the prefix, a kernel called `f` would be read as the type `float`.
+    let demangled = symbol.starts_with("_Z")
+        && Symbol::new(symbol).is_ok_and(|parsed| {
+            let options = options.no_return_type();
+            parsed.structured_demangle(&mut name, &options).is_ok()
+        });
+    budget.spend(symbol.len() + name.0.len())?;
+    Some(if demangled { name.0 } else { symbol.to_owned() })
+}
+
+/// Back references let a short symbol stand for a name of exponential length.
+struct Capped(String);
+
+impl fmt::Write for Capped {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if self.0.len() + text.len() > 64 << 10 {
+            return Err(fmt::Error);
+        }
+        self.0.push_str(text);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn functions_lose_the_compilers_decorations() {
+        let budget = Budget::for_input(0);
+        for (symbol, expected) in [
+            ("$_Z6calledPViPi$_Z5awaitPVi", "await"),
+            ("_Z5awaitPVi$3", "await"),
+            (
+                "$__internal_1_$__cuda_sm70_warpsync",
+                "__cuda_sm70_warpsync",
+            ),
+            ("f", "f"),
+            ("_Znonsense", "_Znonsense"),
+        ] {
+            assert_eq!(function(symbol, &budget).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn a_name_that_explodes_stays_mangled() {
+        let mut symbol = String::from("_Z1f1aIiiE");
+        for earlier in "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ".chars() {
+            symbol += &format!("S_IS{earlier}_S{earlier}_E");
+        }
+        assert_eq!(signature(&symbol, &Budget::for_input(0)).unwrap(), symbol);
+    }
+}
