@@ -25,12 +25,25 @@ fn demangle(symbol: &str, options: DemangleOptions, budget: &Budget) -> Option<S
     let mut name = Capped(String::new());
     // Without the prefix, a kernel called `f` would be read as the type `float`.
     let demangled = symbol.starts_with("_Z")
+        && !is_slow_to_parse(symbol)
         && Symbol::new(symbol).is_ok_and(|parsed| {
             let options = options.no_return_type();
             parsed.structured_demangle(&mut name, &options).is_ok()
         });
     budget.spend(symbol.len() + name.0.len())?;
     Some(if demangled { name.0 } else { symbol.to_owned() })
+}
+
+/// Inside a conversion operator (`cv`), the demangler parses the arguments of each template
+/// parameter (`T_I`, `T0_I`, ...) twice, so nesting them takes exponential time.
+fn is_slow_to_parse(symbol: &str) -> bool {
+    let conversion = symbol.split_once("cv").map_or("", |(_, rest)| rest);
+    let parameters = conversion.split('T').skip(1);
+    let with_arguments = parameters.filter(|rest| {
+        rest.trim_start_matches(|digit: char| digit.is_ascii_digit())
+            .starts_with("_I")
+    });
+    with_arguments.count() > 4
 }
 
 /// Back references let a short symbol stand for a name of exponential length.
@@ -74,5 +87,13 @@ mod tests {
             symbol += &format!("S_IS{earlier}_S{earlier}_E");
         }
         assert_eq!(signature(&symbol, &Budget::for_input(0)).unwrap(), symbol);
+    }
+
+    #[test]
+    fn a_name_that_takes_forever_stays_mangled() {
+        let symbol = format!("_Zcv{}i{}", "T_I".repeat(24), "E".repeat(24));
+        assert!(is_slow_to_parse(&symbol));
+        assert_eq!(signature(&symbol, &Budget::for_input(0)).unwrap(), symbol);
+        assert!(!is_slow_to_parse("_ZN2cv4recvIfEEvPT_"));
     }
 }
