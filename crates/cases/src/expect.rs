@@ -3,6 +3,7 @@
 /// The finding that a case must produce.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Expected {
+    /// One code, or several with `|` between them where the hardware decides.
     pub code: String,
     pub kernel: Option<String>,
     pub severity: Option<String>,

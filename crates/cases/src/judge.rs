@@ -119,7 +119,7 @@ pub fn findings(case: &Case, report: &Report) -> Vec<Problem> {
                 text: format!("expected {want}, got {got}"),
             });
         };
-        if first.code != expected.code {
+        if !expected.code.split('|').any(|code| code == first.code) {
             let kind = if is_stall {
                 Kind::Disturbed
             } else {
