@@ -1,37 +1,31 @@
 //! Native and Python stacks of another process, and their symbols.
+//!
+//! An [`Inspector`] takes stacks as plain addresses, and a [`Symbolizer`] names them later.
+//!
+//! # For a caller that waits for children
+//!
+//! A thread is traced for some microseconds while its registers are read. A `waitid(P_ALL)`
+//! anywhere in the calling process may then report that stop (`CLD_TRAPPED`), or the exit of a
+//! thread or process that is not its child. Ignore both: nothing here depends on them.
 #![cfg(target_os = "linux")]
 
+mod arch;
+mod blockers;
+mod elf;
+mod inspector;
+mod memory;
 mod model;
+mod native;
+mod procfs;
+mod python;
+mod stopped;
+mod symbols;
+mod syscalls;
 
-pub use model::*;
-
-#[derive(Default)]
-pub struct Symbolizer;
-
-impl Symbolizer {
-    pub fn symbolize(&mut self, _places: &[CodeAddress]) -> Vec<Vec<SourceFrame>> {
-        todo!()
-    }
-}
-
-pub struct Inspector;
-
-impl Inspector {
-    pub fn new(_pid: u32) -> Self {
-        todo!()
-    }
-    pub fn threads(&mut self, _how: Disturbance) -> Snapshot {
-        todo!()
-    }
-    pub fn some_threads(&mut self, _tids: &[u32], _how: Disturbance) -> Snapshot {
-        todo!()
-    }
-}
-
-pub fn blockers(_pid: u32) -> Vec<(u32, Blocker)> {
-    todo!()
-}
-
-pub fn is_stopped(_pid: u32) -> bool {
-    todo!()
-}
+pub use blockers::blockers;
+pub use inspector::Inspector;
+pub use model::{
+    Blocker, CodeAddress, Disturbance, Snapshot, SourceFrame, Thread, ThreadState, Through,
+};
+pub use stopped::is_stopped;
+pub use symbols::Symbolizer;
