@@ -13,6 +13,7 @@ const SCANNED_BYTES: u64 = 64 << 10;
 /// How far past a call through a pointer the scan goes on, hoping for a direct one.
 const SCANNED_FOR_BETTER_BYTES: u64 = 2 << 10;
 const PROLOGUE_BYTES: usize = 96;
+const PAGE_BYTES: u64 = 4096;
 const RECORD_ALIGNMENT: u64 = 16;
 const LONGEST_FUNCTION: u64 = 32 << 10;
 const TAIL_CALLS_FOLLOWED: u32 = 2;
@@ -41,10 +42,12 @@ pub fn find_caller(unwinder: &mut Unwinder, frame: Frame, stack: &Stack) -> Opti
             .min(LONGEST_FUNCTION);
         let code = unwinder.memory.up_to(function.range.start, length as usize);
         let prologue = &code[..code.len().min(PROLOGUE_BYTES)];
-        (
-            arch::record_offset(prologue, function.saved_bytes),
-            !arch::grows_frame(&code),
-        )
+        let offset = arch::record_offset(prologue, function.saved_bytes);
+        match arch::grows_frame(&code) {
+            // The whole pages may belong to a probing loop that never ran.
+            true => (offset % PAGE_BYTES, false),
+            false => (offset, true),
+        }
     });
     let function = function.map(|function| function.range);
     let expected = at.sp.checked_add(offset)? / RECORD_ALIGNMENT * RECORD_ALIGNMENT;
