@@ -1,0 +1,284 @@
+//! A kernel's signature as a Rust type, and its arguments on their way to a launch.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use crate::memory::block::Block;
+use crate::memory::storage::{Place, Storage};
+use crate::memory::texture::TextureLayout;
+use crate::memory::{Layout, Stored};
+use crate::{Device, DeviceInfo, Error, Image, Memory, Pod, Result, Sampler, Sampling, Texel};
+
+/// The kernel reads this buffer or image. It is brought to the device first.
+pub struct In<M>(PhantomData<M>);
+
+/// The kernel writes all of this buffer or image, in one launch or in several, and does not read
+/// what was there. Nothing is copied first, so elements that no launch writes hold arbitrary values.
+pub struct Out<M>(PhantomData<M>);
+
+/// The kernel changes this buffer or image in place. It is brought to the device first.
+pub struct InOut<M>(PhantomData<M>);
+
+/// As [`In`], [`Out`] or [`InOut`], but the kernel gets only the pointer. It suits kernels that take
+/// their sizes in another way, and their declaration must then vouch for those.
+pub struct Bare<P>(PhantomData<P>);
+
+/// The kernel reads an [`Image`] through a texture object.
+pub struct Texture<T>(PhantomData<T>);
+
+/// One item of a [`Signature`].
+///
+/// | Parameter | The kernel declares | A launch passes | The twin gets |
+/// |---|---|---|---|
+/// | any [`Pod`] type | the same, by value | the value | the value |
+/// | `In<Buffer<T>>` | `const T* data, size_t len` | `&buffer` | `&[T]` |
+/// | `Out<Buffer<T>>`, `InOut<…>` | `T* data, size_t len` | `&mut buffer` | `&mut [T]` |
+/// | `In<Image<T>>` | `const T* data, size_t pitch_bytes, int width, int height` | `&image` | [`Pixels`](crate::Pixels) |
+/// | `Out<Image<T>>`, `InOut<…>` | `T* data, size_t pitch_bytes, int width, int height` | `&mut image` | [`PixelsMut`](crate::PixelsMut) |
+/// | `Bare<P>` | only the pointer of `P` | as for `P` | as for `P` |
+/// | `Texture<T>` | `cudaTextureObject_t` | `(&image, sampling)` | [`Sampler`] |
+pub trait Parameter: Sealed + 'static {
+    /// What a launch passes.
+    type Argument<'a>;
+    /// What the CPU twin gets.
+    type Twin<'a>: Send;
+
+    #[doc(hidden)]
+    const SIZES: &[usize];
+    #[doc(hidden)]
+    fn describe<'a>(argument: &'a mut Self::Argument<'_>) -> Argument<'a>;
+    /// # Safety
+    /// `bound` came from `describe`, is settled in a CPU device's memory, and is used once.
+    #[doc(hidden)]
+    unsafe fn for_twin<'a>(bound: &'a Bound<'_>) -> Self::Twin<'a>;
+}
+
+/// A kernel's parameters: a tuple of up to 16 [`Parameter`]s. One alone is `(P,)`.
+pub trait Signature: SealedTuple + 'static {
+    /// What a launch passes.
+    type Arguments<'a>;
+    /// What the CPU twin gets.
+    type Twin<'a>: Send;
+
+    #[doc(hidden)]
+    const SIZES: &[&[usize]];
+    #[doc(hidden)]
+    fn describe<'a>(
+        arguments: &'a mut Self::Arguments<'_>,
+    ) -> impl IntoIterator<Item = Argument<'a>>;
+    /// # Safety
+    /// As for [`Parameter::for_twin`].
+    #[doc(hidden)]
+    unsafe fn for_twin<'a>(bound: &'a [Bound<'_>]) -> Self::Twin<'a>;
+}
+
+pub trait Sealed {}
+pub trait SealedTuple {}
+/// A parameter that begins with a pointer.
+pub trait Pointer: Parameter {}
+
+pub struct Argument<'a> {
+    pub(super) access: Access<'a>,
+    pub(super) form: Form,
+}
+
+pub(super) enum Access<'a> {
+    Value(&'a [u8]),
+    Read(&'a Storage),
+    Write {
+        storage: &'a mut Arc<Storage>,
+        overwrites: bool,
+    },
+}
+
+/// How memory is shown to the kernel.
+#[derive(Clone, Copy)]
+pub(super) struct Form {
+    pub layout: Layout,
+    pub bare: bool,
+    pub texture: Option<TextureLayout>,
+}
+
+/// An argument that has its block on the device.
+pub struct Bound<'a> {
+    pub(super) value: &'a [u8],
+    pub(super) block: Option<Arc<Block>>,
+    pub(super) bytes: usize,
+    pub(super) written: Option<&'a mut Storage>,
+    pub(super) form: Form,
+    /// Where the kernel's parameters lie during the launch call.
+    pub(super) words: [u64; 4],
+}
+
+impl<'a> Argument<'a> {
+    fn new(layout: Layout, access: Access<'a>) -> Self {
+        let form = Form {
+            layout,
+            bare: false,
+            texture: None,
+        };
+        Self { access, form }
+    }
+
+    pub(super) fn check(&self, device: &DeviceInfo) -> Result<()> {
+        let layout @ Layout::Pitched(extent) = self.form.layout else {
+            return Ok(());
+        };
+        let (what, least, [width, height]) = match self.form.texture {
+            Some(_) => ("a texture", 1, device.max_texture),
+            None => ("an image argument", 0, [i32::MAX as usize; 2]),
+        };
+        if (least..=width).contains(&extent.width) && (least..=height).contains(&extent.height) {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "{what} has {layout}, and the limits are {least}×{least} and {width}×{height}"
+        )))
+    }
+}
+
+impl Bound<'_> {
+    pub(super) fn settle(&self) -> Result<()> {
+        let settle = |block: &Arc<Block>| block.settle(self.written.is_some());
+        self.block.as_ref().map_or(Ok(()), settle)
+    }
+
+    pub(super) fn note_written(&mut self, device: &Device) {
+        if let Some(storage) = &mut self.written {
+            storage.note_written(Place::Device(device));
+        }
+    }
+
+    fn memory(&self) -> *mut [u8] {
+        let block = self.block.as_ref().expect("only a value has no block");
+        std::ptr::slice_from_raw_parts_mut(block.address() as *mut u8, self.bytes)
+    }
+}
+
+impl<T: Pod + Send> Sealed for T {}
+impl<T: Pod + Send> Parameter for T {
+    type Argument<'a> = T;
+    type Twin<'a> = T;
+    const SIZES: &[usize] = &[size_of::<T>()];
+
+    fn describe(value: &mut T) -> Argument<'_> {
+        Argument::new(
+            Layout::Flat { len: 0 },
+            Access::Value(bytemuck::bytes_of(value)),
+        )
+    }
+
+    unsafe fn for_twin(bound: &Bound<'_>) -> T {
+        bytemuck::pod_read_unaligned(bound.value)
+    }
+}
+
+impl<M: Memory> Sealed for In<M> {}
+impl<M: Memory> Pointer for In<M> {}
+impl<M: Memory> Parameter for In<M> {
+    type Argument<'a> = &'a M;
+    type Twin<'a> = M::View<'a>;
+    const SIZES: &[usize] = M::PARAMETER_SIZES;
+
+    fn describe<'a>(memory: &'a mut &M) -> Argument<'a> {
+        Argument::new(memory.layout(), Access::Read(memory.storage()))
+    }
+
+    unsafe fn for_twin<'a>(bound: &'a Bound<'_>) -> M::View<'a> {
+        // SAFETY: the caller's promise, and the launch's shared borrow keeps writers away.
+        M::view(unsafe { &*bound.memory() }, bound.form.layout)
+    }
+}
+
+macro_rules! written_parameter {
+    ($($name:ident overwrites: $overwrites:literal;)*) => {$(
+        impl<M: Memory> Sealed for $name<M> {}
+        impl<M: Memory> Pointer for $name<M> {}
+        impl<M: Memory> Parameter for $name<M> {
+            type Argument<'a> = &'a mut M;
+            type Twin<'a> = M::ViewMut<'a>;
+            const SIZES: &[usize] = M::PARAMETER_SIZES;
+
+            fn describe<'a>(memory: &'a mut &mut M) -> Argument<'a> {
+                let (layout, storage) = (memory.layout(), memory.storage_mut().0);
+                Argument::new(layout, Access::Write { storage, overwrites: $overwrites })
+            }
+
+            unsafe fn for_twin<'a>(bound: &'a Bound<'_>) -> M::ViewMut<'a> {
+                // SAFETY: the caller's promise, and `bound` holds the exclusive borrow.
+                M::view_mut(unsafe { &mut *bound.memory() }, bound.form.layout)
+            }
+        }
+    )*};
+}
+written_parameter! {
+    Out overwrites: true;
+    InOut overwrites: false;
+}
+
+impl<P: Pointer> Sealed for Bare<P> {}
+impl<P: Pointer> Parameter for Bare<P> {
+    type Argument<'a> = P::Argument<'a>;
+    type Twin<'a> = P::Twin<'a>;
+    const SIZES: &[usize] = &[8];
+
+    fn describe<'a>(argument: &'a mut Self::Argument<'_>) -> Argument<'a> {
+        let mut argument = P::describe(argument);
+        argument.form.bare = true;
+        argument
+    }
+
+    unsafe fn for_twin<'a>(bound: &'a Bound<'_>) -> P::Twin<'a> {
+        // SAFETY: the caller's promise.
+        unsafe { P::for_twin(bound) }
+    }
+}
+
+impl<T: Texel> Sealed for Texture<T> {}
+impl<T: Texel> Parameter for Texture<T> {
+    type Argument<'a> = (&'a Image<T>, Sampling);
+    type Twin<'a> = Sampler<'a, T>;
+    const SIZES: &[usize] = &[8];
+
+    fn describe<'a>((image, sampling): &'a mut (&Image<T>, Sampling)) -> Argument<'a> {
+        let mut argument = Argument::new(image.layout(), Access::Read(image.storage()));
+        argument.form.texture = Some(TextureLayout {
+            extent: image.layout().extent(),
+            channel: T::CHANNEL,
+            channels: T::CHANNELS,
+            sampling: *sampling,
+        });
+        argument
+    }
+
+    unsafe fn for_twin<'a>(bound: &'a Bound<'_>) -> Sampler<'a, T> {
+        let sampling = bound.form.texture.expect("`describe` sets it").sampling;
+        // SAFETY: the caller's promise.
+        let pixels = unsafe { In::<Image<T>>::for_twin(bound) };
+        Sampler { pixels, sampling }
+    }
+}
+
+macro_rules! signature {
+    ($($item:ident $index:tt)*) => {
+        impl<$($item: Parameter),*> SealedTuple for ($($item,)*) {}
+        #[allow(clippy::unused_unit, unused_variables, unused_unsafe)]
+        impl<$($item: Parameter),*> Signature for ($($item,)*) {
+            type Arguments<'a> = ($($item::Argument<'a>,)*);
+            type Twin<'a> = ($($item::Twin<'a>,)*);
+            const SIZES: &[&[usize]] = &[$($item::SIZES),*];
+
+            fn describe<'a>(
+                arguments: &'a mut Self::Arguments<'_>,
+            ) -> impl IntoIterator<Item = Argument<'a>> {
+                [$($item::describe(&mut arguments.$index)),*]
+            }
+
+            unsafe fn for_twin<'a>(bound: &'a [Bound<'_>]) -> Self::Twin<'a> {
+                // SAFETY: the caller's promise.
+                unsafe { ($($item::for_twin(&bound[$index]),)*) }
+            }
+        }
+    };
+}
+for_each_tuple!(signature);

@@ -1,0 +1,339 @@
+//! Which copies of a buffer are valid, and the transfers that follow from that.
+//!
+//! Under a shared borrow, replicas only go from stale to valid. Anything else needs the exclusive
+//! borrow. The lock is never held across a wait or a driver call, so that one stuck device cannot
+//! keep a valid copy from being read.
+
+use std::sync::{Arc, Mutex};
+
+use super::block::Block;
+use crate::backend::{Route, Space};
+use crate::sync::{Backoff, lock};
+use crate::{Device, Error, ErrorKind, Result};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Place<'a> {
+    Host,
+    Device(&'a Device),
+}
+
+impl Place<'_> {
+    fn id(self) -> u64 {
+        match self {
+            Self::Host => 0,
+            Self::Device(device) => device.core().id,
+        }
+    }
+}
+
+pub struct Storage {
+    /// The device whose pool gives the host's replica.
+    home: Device,
+    bytes: usize,
+    state: Mutex<State>,
+}
+
+struct State {
+    contents: Contents,
+    replicas: Vec<Replica>,
+}
+
+enum Contents {
+    /// Any place can make these for itself.
+    Zeros,
+    /// At least one replica is valid.
+    Written,
+    Lost(Error),
+}
+
+struct Replica {
+    place: u64,
+    block: Option<Arc<Block>>,
+    validity: Validity,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Validity {
+    Stale,
+    /// Another thread is arranging the copy.
+    Filling,
+    /// Valid once the block's last write has ended.
+    Valid,
+}
+
+impl State {
+    fn replica(&mut self, place: Place) -> &mut Replica {
+        let place = place.id();
+        let index = self
+            .replicas
+            .iter()
+            .position(|replica| replica.place == place);
+        let index = index.unwrap_or_else(|| {
+            let (block, validity) = (None, Validity::Stale);
+            self.replicas.push(Replica {
+                place,
+                block,
+                validity,
+            });
+            self.replicas.len() - 1
+        });
+        &mut self.replicas[index]
+    }
+
+    fn become_only(&mut self, contents: Contents, valid: Option<u64>) {
+        self.contents = contents;
+        for replica in &mut self.replicas {
+            replica.validity = match Some(replica.place) == valid {
+                true => Validity::Valid,
+                false => Validity::Stale,
+            };
+        }
+    }
+}
+
+fn still_read() -> Error {
+    let message = "a job that missed its deadline still reads this buffer";
+    Error::new(ErrorKind::Busy, message)
+}
+
+impl Storage {
+    pub(crate) fn zeroed(home: &Device, bytes: usize) -> Arc<Self> {
+        let (contents, replicas) = (Contents::Zeros, Vec::new());
+        let state = Mutex::new(State { contents, replicas });
+        Arc::new(Self {
+            home: home.clone(),
+            bytes,
+            state,
+        })
+    }
+
+    pub(crate) fn home(&self) -> &Device {
+        &self.home
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The storage for writing. A late job may still be reading it, and is then left to that.
+    pub(crate) fn exclusive(this: &mut Arc<Self>, overwrites: bool) -> Result<&mut Self> {
+        if overwrites {
+            return Ok(Self::detach(this));
+        }
+        Arc::get_mut(this).ok_or_else(still_read)
+    }
+
+    fn detach(this: &mut Arc<Self>) -> &mut Self {
+        if Arc::strong_count(this) > 1 {
+            *this = Self::zeroed(&this.home, this.bytes);
+            this.lose(&Error::invalid(
+                "it was overwritten while a late job read it",
+            ));
+        }
+        Arc::get_mut(this).expect("it has no second owner")
+    }
+
+    /// Makes it `bytes` zeros, and keeps the blocks.
+    pub(crate) fn reset(this: &mut Arc<Self>, bytes: usize) {
+        let this = Self::detach(this);
+        this.bytes = bytes;
+        lock(&this.state).become_only(Contents::Zeros, None);
+    }
+
+    pub(crate) fn truncate(&mut self, bytes: usize) {
+        self.bytes = self.bytes.min(bytes);
+    }
+
+    /// For a storage that has no replica yet.
+    pub(crate) fn lose(&self, why: &Error) {
+        let lost = why
+            .clone()
+            .reworded(|why| format!("the buffer's contents are lost: {why}"));
+        lock(&self.state).contents = Contents::Lost(lost);
+    }
+
+    pub(crate) fn is_valid_at(&self, place: Place) -> bool {
+        let mut state = lock(&self.state);
+        matches!(state.contents, Contents::Zeros)
+            || state.replica(place).validity == Validity::Valid
+    }
+
+    /// The block with the contents at `place`, once its last write has ended. Copies if needed.
+    #[track_caller]
+    pub(crate) fn valid_at(&self, place: Place) -> Result<Arc<Block>> {
+        let mut backoff = None;
+        let (old, zeros) = loop {
+            let mut state = lock(&self.state);
+            let zeros = match &state.contents {
+                Contents::Lost(why) => return Err(why.clone()),
+                contents => matches!(contents, Contents::Zeros),
+            };
+            let replica = state.replica(place);
+            match (replica.validity, &replica.block) {
+                (Validity::Valid, Some(block)) => return Ok(block.clone()),
+                (Validity::Filling, _) => drop(state),
+                _ => {
+                    replica.validity = Validity::Filling;
+                    break (replica.block.take(), zeros);
+                }
+            }
+            let backoff = backoff.get_or_insert_with(Backoff::new);
+            let deadline = self.home.core().deadline;
+            if backoff.elapsed() > deadline {
+                let message =
+                    format!("another thread's copy of this buffer took over {deadline:?}");
+                return Err(Error::new(ErrorKind::Deadline, message));
+            }
+            backoff.pause();
+        };
+        let filled = self.fill(place, old, zeros);
+        let mut state = lock(&self.state);
+        let replica = state.replica(place);
+        replica.block = filled.as_ref().ok().cloned();
+        replica.validity = match filled {
+            Ok(_) => Validity::Valid,
+            Err(_) => Validity::Stale,
+        };
+        filled
+    }
+
+    /// A block to write on `device`, which holds the contents unless the write `overwrites` them. It
+    /// changes nothing until [`note_written`](Self::note_written).
+    #[track_caller]
+    pub(crate) fn writable_on(&mut self, device: &Device, overwrites: bool) -> Result<Arc<Block>> {
+        let block = self.writable_at(Place::Device(device), overwrites)?;
+        // An owner besides the replica and `block` is a late mover, which has yet to read it.
+        match Arc::strong_count(&block) {
+            2 => Ok(block),
+            _ => Err(still_read()),
+        }
+    }
+
+    #[track_caller]
+    fn writable_at(&mut self, place: Place, overwrites: bool) -> Result<Arc<Block>> {
+        if !overwrites {
+            return self.valid_at(place);
+        }
+        let mut state = lock(&self.state);
+        let replica = state.replica(place);
+        if let (Validity::Valid, Some(block)) = (replica.validity, &replica.block) {
+            return Ok(block.clone());
+        }
+        let old = replica.block.take();
+        drop(state);
+        let block = self.reuse_or_allocate(place, old)?;
+        lock(&self.state).replica(place).block = Some(block.clone());
+        Ok(block)
+    }
+
+    pub(crate) fn note_written(&mut self, place: Place) {
+        let state = self
+            .state
+            .get_mut()
+            .unwrap_or_else(|poison| poison.into_inner());
+        state.become_only(Contents::Written, Some(place.id()));
+    }
+
+    #[track_caller]
+    pub(crate) fn read(&self) -> Result<&[u8]> {
+        let block = self.valid_at(Place::Host)?;
+        block.settle(false)?;
+        // SAFETY: the block holds `bytes` initialised bytes, and its last write has ended. Only an
+        // exclusive borrow of `self` can write or release a valid replica.
+        Ok(unsafe { std::slice::from_raw_parts(block.address() as *const u8, self.bytes) })
+    }
+
+    #[track_caller]
+    pub(crate) fn write(this: &mut Arc<Self>, overwrites: bool) -> Result<&mut [u8]> {
+        let this = Self::exclusive(this, overwrites)?;
+        drop(this.writable_at(Place::Host, overwrites)?);
+        let block = this.unshared_host_block(overwrites)?;
+        this.note_written(Place::Host);
+        // SAFETY: the block holds `bytes` initialised bytes that no device uses, and the slice keeps
+        // the exclusive borrow.
+        Ok(unsafe { std::slice::from_raw_parts_mut(block.address() as *mut u8, this.bytes) })
+    }
+
+    /// Waits until no device uses the host's block. One that never will let go is left with it.
+    #[track_caller]
+    fn unshared_host_block(&mut self, overwrites: bool) -> Result<Arc<Block>> {
+        let host = |this: &Self| lock(&this.state).replica(Place::Host).block.clone();
+        let old = host(self).expect("the caller has just made it");
+        // The two owners are the replica and `old`.
+        if Arc::strong_count(&old) == 2 && old.settle(true).is_ok() {
+            return Ok(old);
+        }
+        let new = Arc::new(self.home.allocate(Space::Host, self.bytes)?);
+        if !overwrites {
+            let contents = self.read()?;
+            // SAFETY: the new block is large enough, and nothing else uses it.
+            unsafe { (new.address() as *mut u8).copy_from(contents.as_ptr(), contents.len()) };
+        }
+        lock(&self.state).replica(Place::Host).block = Some(new.clone());
+        Ok(new)
+    }
+
+    #[track_caller]
+    fn reuse_or_allocate(&self, place: Place, old: Option<Arc<Block>>) -> Result<Arc<Block>> {
+        if let Some(old) = old.filter(|old| old.bytes() >= self.bytes && !old.is_stranded()) {
+            return Ok(old);
+        }
+        let block = match place {
+            Place::Host => self.home.allocate(Space::Host, self.bytes),
+            Place::Device(device) => device.allocate(Space::Device, self.bytes),
+        };
+        block.map(Arc::new)
+    }
+
+    #[track_caller]
+    fn fill(&self, place: Place, old: Option<Arc<Block>>, zeros: bool) -> Result<Arc<Block>> {
+        let (block, bytes) = (self.reuse_or_allocate(place, old)?, self.bytes);
+        let to = block.clone();
+        match place {
+            Place::Host if zeros => {
+                block.settle(true)?;
+                // SAFETY: the block is large enough, and no device or other thread uses it.
+                unsafe { (block.address() as *mut u8).write_bytes(0, bytes) };
+            }
+            Place::Device(device) if zeros => {
+                device.drive("zero a buffer", move |engine| engine.zero(&to, bytes))?;
+            }
+            Place::Host => {
+                let from = self.device_sources().into_iter().next();
+                let from = from.expect("written contents are valid somewhere");
+                from.device.clone().drive("read a buffer", move |engine| {
+                    engine.copy(Route::Download, (&from, 0), (&to, 0), bytes)
+                })?;
+            }
+            Place::Device(device) => {
+                let peer = self.device_sources().into_iter().find(|source| {
+                    device.copies_directly_from(&source.device) && source.device.status().is_ok()
+                });
+                let (from, is_peer) = match peer {
+                    Some(peer) if !self.is_valid_at(Place::Host) => (peer, true),
+                    _ => (self.valid_at(Place::Host)?, false),
+                };
+                device.drive("move a buffer", move |engine| {
+                    let route = match is_peer {
+                        true => Route::From(&*from.device.core().backend),
+                        false => Route::Upload,
+                    };
+                    engine.copy(route, (&from, 0), (&to, 0), bytes)
+                })?;
+            }
+        }
+        Ok(block)
+    }
+
+    /// The valid blocks on devices, with the devices that take work first.
+    fn device_sources(&self) -> Vec<Arc<Block>> {
+        let state = lock(&self.state);
+        let valid = state.replicas.iter().filter(|replica| {
+            replica.validity == Validity::Valid && replica.place != Place::Host.id()
+        });
+        let mut blocks: Vec<_> = valid.filter_map(|replica| replica.block.clone()).collect();
+        drop(state);
+        blocks.sort_by_cached_key(|block| block.device.status().is_err());
+        blocks
+    }
+}

@@ -1,0 +1,164 @@
+//! Shapes, signatures and constants are checked, and the error names the limit.
+
+use super::samples::{ADD, MODULE, STALL, TRIPLE};
+use super::*;
+
+#[test]
+fn a_launch_past_a_limit_names_it_and_changes_nothing() -> Result<()> {
+    let (runtime, _) = scripted(1);
+    let mut data = Buffer::from_slice(&runtime, &[7])?;
+    let one = Shape::grid(1);
+    for (shape, words) in [
+        (
+            one.block(50_000),
+            "50000 threads, and the device's limit is 1024",
+        ),
+        (
+            one.block([32, 32]),
+            "1024 threads, and the kernel's limit, from its registers or launch bounds, is 512",
+        ),
+        (
+            one.block([1, 1, 65]),
+            "65 threads along z, and the device's limit is 64",
+        ),
+        (one.block(0), "0 threads"),
+        (
+            Shape::grid([1, 70_000]),
+            "70000 blocks along y, and the device's limit is 65535",
+        ),
+        (
+            Shape::items(u64::MAX),
+            "along x, and the device's limit is 2147483647",
+        ),
+        (
+            one.shared_bytes(65_000),
+            "65000 dynamic and 1024 static bytes of shared memory, and the device's limit is 65536",
+        ),
+    ] {
+        let result = runtime.device().run(&mut data, move |job, data| {
+            job.launch(&TRIPLE, shape, (&Buffer::zeroed(job, 1), data))
+        });
+        assert_eq!(
+            expect_error(result, ErrorKind::Invalid, words).kernel(),
+            Some("triple")
+        );
+    }
+    runtime
+        .device()
+        .run(&mut data, |job, data| job.launch(&ADD, 0, (data, 1)))?;
+    assert_eq!((data.read()?, runtime.counters().launches), (&[7][..], 0));
+    Ok(())
+}
+
+#[test]
+fn shapes_are_picked_to_cover_the_items() -> Result<()> {
+    // SAFETY: as for `ADD`.
+    let fixed = unsafe {
+        MODULE
+            .kernel::<(InOut<Buffer<u32>>, u32)>("add")
+            .block(64)
+            .shared_bytes(8)
+            .declare()
+    };
+    scripted(1).0.device().run(&fixed, |job, fixed| {
+        let pick = |kernel, shape| {
+            job.geometry(kernel, shape)
+                .map(|it| (it.grid, it.block, it.shared_bytes))
+        };
+        assert_eq!(pick(&ADD, Shape::from(257))?, ([2, 1, 1], [256, 1, 1], 0));
+        assert_eq!(
+            pick(&ADD, Shape::from((33, 17)))?,
+            ([2, 3, 1], [32, 8, 1], 0)
+        );
+        assert_eq!(pick(&ADD, Shape::resident())?, ([8, 1, 1], [256, 1, 1], 0));
+        assert_eq!(pick(fixed, Shape::from(65))?, ([2, 1, 1], [64, 1, 1], 8));
+        expect_error(
+            pick(fixed, Shape::items(1).block(32)),
+            ErrorKind::Invalid,
+            "declared for [64, 1, 1]",
+        );
+        expect_error(
+            pick(fixed, Shape::items(1).shared_bytes(4)),
+            ErrorKind::Invalid,
+            "declared to need 8",
+        );
+        assert!(job.take_error().is_some());
+        Ok(())
+    })
+}
+
+#[test]
+fn even_the_cpu_device_checks_signatures_and_constants_against_ptx() {
+    let runtime = open("cpu");
+    let device = runtime.device();
+    let launch = |name| {
+        // SAFETY: the launch is refused, which is what is tested.
+        let wrong = unsafe {
+            MODULE
+                .kernel::<(Bare<InOut<Buffer<u32>>>, u32)>(name)
+                .declare()
+        };
+        device.run((), move |job, ()| {
+            job.launch(&wrong, 1, (&mut Buffer::zeroed(job, 1), 1))
+        })
+    };
+    let sizes = "takes 3 parameters of [8, 8, 4] bytes, but its signature passes 2 of [8, 4]";
+    expect_error(launch("add"), ErrorKind::Invalid, sizes);
+    expect_error(
+        launch("ad"),
+        ErrorKind::Invalid,
+        r#"it has ["add", "convert""#,
+    );
+
+    let set = |name| device.run((), move |job, ()| job.set_constant(&MODULE, name, &1f32));
+    expect_error(
+        set("levels"),
+        ErrorKind::Invalid,
+        "has 8 bytes, and the value has 4",
+    );
+    expect_error(set("level"), ErrorKind::Invalid, "no constant `level`");
+
+    let lone = device.run((), |job, ()| {
+        job.launch(&STALL, 1, (&mut Buffer::zeroed(job, 1), 0))
+    });
+    expect_error(lone, ErrorKind::Unavailable, "no CPU twin");
+}
+
+#[test]
+fn copies_check_their_sizes() {
+    let runtime = open("cpu");
+    let copy = |range: Option<std::ops::Range<usize>>, at| {
+        runtime.device().run((), move |job, ()| {
+            let (from, mut to) = (Buffer::<u8>::zeroed(job, 4), Buffer::zeroed(job, 3));
+            match range {
+                Some(range) => job.copy_range(&from, range, &mut to, at),
+                None => job.copy(&from, &mut to),
+            }
+        })
+    };
+    expect_error(
+        copy(None, 0),
+        ErrorKind::Invalid,
+        "4 elements into 3 elements",
+    );
+    for (range, at) in [(3..5, 0), (0..2, 2), (0..1, usize::MAX)] {
+        expect_error(copy(Some(range), at), ErrorKind::Invalid, "cannot copy");
+    }
+}
+
+#[test]
+fn a_binary_that_is_cut_short_never_reaches_the_driver() {
+    let fatbin = [
+        0x50, 0xed, 0x55, 0xba, 1, 0, 16, 0, 200, 0, 0, 0, 0, 0, 0, 0,
+    ];
+    expect_error(
+        Module::binary(fatbin.to_vec()),
+        ErrorKind::Module,
+        "at 16 of 216 bytes",
+    );
+    expect_error(
+        Module::binary(&b".version 8.0"[..]),
+        ErrorKind::Module,
+        "neither",
+    );
+}

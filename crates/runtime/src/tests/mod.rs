@@ -1,0 +1,86 @@
+//! Tests of the whole crate: on CPU devices, on the scripted GPU and, if asked for, on a real one.
+
+mod coherence;
+mod failures;
+mod gpu;
+mod images;
+mod launches;
+mod pools;
+mod samples;
+mod slices;
+mod workers;
+
+use std::sync::{Arc, MutexGuard, mpsc};
+use std::time::{Duration, Instant};
+
+use crate::backend::scripted::{Script, Scripted};
+use crate::startup::Opener;
+use crate::sync::lock;
+use crate::*;
+
+/// For jobs that are meant to miss. All others keep the default, so that a slow machine passes.
+const SHORT: Duration = Duration::from_millis(200);
+
+fn open(devices: &str) -> Runtime {
+    let builder = Runtime::builder().devices(devices.parse().unwrap());
+    builder.module(&samples::MODULE).build().unwrap()
+}
+
+struct Gpus(Vec<Arc<Scripted>>);
+
+impl Gpus {
+    fn new(count: u32) -> Self {
+        Self(
+            (0..count)
+                .map(|ordinal| Arc::new(Scripted::new(ordinal)))
+                .collect(),
+        )
+    }
+
+    fn open(&self, builder: Builder) -> Runtime {
+        let openers = self
+            .0
+            .iter()
+            .cloned()
+            .map(|gpu| -> Opener { Box::new(|| Ok((gpu as _, Arc::default()))) });
+        builder
+            .module(&samples::MODULE)
+            .open(openers.collect())
+            .unwrap()
+    }
+
+    fn script(&self, index: usize) -> MutexGuard<'_, Script> {
+        lock(&self.0[index].script)
+    }
+}
+
+fn scripted(count: u32) -> (Runtime, Gpus) {
+    let gpus = Gpus::new(count);
+    (gpus.open(Runtime::builder()), gpus)
+}
+
+#[track_caller]
+fn eventually(condition: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed().as_secs() < 20, "it never happened");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+#[track_caller]
+fn expect_error<T>(result: Result<T>, kind: ErrorKind, words: &str) -> Error {
+    let error = result.err().expect("it should have failed");
+    assert!(
+        error.kind() == kind && error.to_string().contains(words),
+        "{error:?}"
+    );
+    error
+}
+
+/// Keeps the device's worker busy until the returned sender is dropped.
+fn occupy(device: &Device) -> mpsc::Sender<()> {
+    let (release, released) = mpsc::channel();
+    drop(device.submit(move |_| Ok(released.recv())));
+    release
+}
