@@ -32,7 +32,7 @@ pub fn prepare(options: &Options, case: &Case) -> Result<Programs, Outcome> {
         } else {
             options.cases.join(file)
         };
-        command_line(options, &source, &[], args)
+        command_line(options, &source, &["-lcuda".into()], args)
     });
     Ok(Programs {
         main: command_line(options, &case.source, &case.build, &case.args)?,
@@ -157,7 +157,8 @@ fn cc(options: &Options, source: &Path, flags: &[String]) -> Command {
     if let Some(standin) = &options.standin {
         command.arg("-L").arg(standin);
     }
-    command.args(flags).arg("-l:libcuda.so.1");
+    command.args(flags.iter().filter(|flag| *flag != "-lcuda"));
+    command.arg("-l:libcuda.so.1");
     command
 }
 

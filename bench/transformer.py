@@ -1,0 +1,55 @@
+"""Times training steps on command: it reads the name of a job, and prints the seconds per step."""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+
+import torch
+from torch import nn
+
+
+def trainer(width: int, heads: int, batch: int, tokens: int) -> Callable[[], None]:
+    """One training step of a four-layer transformer."""
+    torch.manual_seed(0)
+    layers = [
+        nn.TransformerEncoderLayer(
+            width, heads, 4 * width, 0.0, batch_first=True, device="cuda", dtype=torch.bfloat16
+        )
+        for _ in range(4)
+    ]
+    model = nn.Sequential(*layers)
+    # The weights barely move, because a GPU's power and clocks depend on its data.
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-7, fused=True)
+    inputs, targets = torch.randn(2, batch, tokens, width, device="cuda", dtype=torch.bfloat16)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        nn.functional.mse_loss(model(inputs), targets).backward()
+        optimizer.step()
+
+    return step
+
+
+def time_each(step: Callable[[], None], count: int) -> float:
+    """The first step brings this process back onto the GPU and into the caches, and is untimed."""
+    step()
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(count):
+        step()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) / count
+
+
+def main() -> None:
+    jobs = {"train": (trainer(2048, 16, 8, 1024), 3), "eager": (trainer(128, 4, 4, 32), 8)}
+    for step, _ in jobs.values():
+        time_each(step, 1)
+    print(os.getpid(), flush=True)
+    for line in sys.stdin:
+        print(time_each(*jobs[line.strip()]), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,99 @@
+"""Programs that stay alive and warm, and do a short timed job whenever they are told to."""
+
+import os
+import select
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+PATIENCE_SECONDS = 60
+
+
+@dataclass
+class Contender:
+    """One way to run a program: bare, with CUPTI, or under a build of cuwhy."""
+
+    name: str
+    prefix: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_cuwhy(self) -> bool:
+        return bool(self.prefix)
+
+
+class Worker:
+    """A running program. It prints its process id when ready, and then a time for each job."""
+
+    def __init__(self, contender: Contender, command: list[str], folder: Path) -> None:
+        self.contender = contender
+        self.pid = 0
+        self.log = tempfile.TemporaryFile("w+", errors="replace")
+        self.process = subprocess.Popen(
+            contender.prefix + command,
+            env=os.environ | contender.env,
+            cwd=folder,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self.log,
+            bufsize=0,
+            start_new_session=True,
+        )
+
+    def answer(self) -> float:
+        assert self.process.stdout
+        ready, _, _ = select.select([self.process.stdout], [], [], PATIENCE_SECONDS)
+        line = self.process.stdout.readline() if ready else b""
+        try:
+            return float(line)
+        except ValueError:
+            raise RuntimeError(f"{self.contender.name} said {line!r}:\n{self.stderr()}") from None
+
+    def wait_until_ready(self) -> None:
+        self.pid = int(self.answer())
+        # A tool that failed to load would look free.
+        for library in self.contender.env.values():
+            if library not in Path(f"/proc/{self.pid}/maps").read_text():
+                raise RuntimeError(f"the driver did not load {library}")
+
+    def do(self, job: str) -> float:
+        assert self.process.stdin
+        self.process.stdin.write(f"{job}\n".encode())
+        return self.answer()
+
+    def stderr(self) -> str:
+        self.log.seek(0)
+        return self.log.read()[-2000:]
+
+    def recording_cpu_seconds(self) -> float:
+        """The CPU time so far of the supervisor and of the probe's watcher thread."""
+        threads = Path(f"/proc/{self.pid}/task").iterdir()
+        watchers = [path for path in threads if (path / "comm").read_text() == "cuwhy-watcher\n"]
+        if not watchers:
+            raise RuntimeError(f"{self.contender.name} has no thread named cuwhy-watcher")
+        supervisor_clock = (~self.process.pid << 3) | 2  # As clock_getcpuclockid makes it.
+        return time.clock_gettime(supervisor_clock) + sum(map(thread_cpu_seconds, watchers))
+
+    def dismiss(self) -> None:
+        assert self.process.stdin
+        self.process.stdin.close()
+
+    def wait_until_ended(self) -> None:
+        # A wait with a time-out polls, which would blur the time of the exit.
+        killer = threading.Timer(10, os.killpg, [self.process.pid, signal.SIGKILL])
+        killer.start()
+        self.process.wait()
+        killer.cancel()
+
+
+def thread_cpu_seconds(thread: Path) -> float:
+    """From the scheduler's nanoseconds where the kernel keeps them, else from its ticks."""
+    exact = thread / "schedstat"
+    if exact.exists() and (nanoseconds := int(exact.read_text().split()[0])):
+        return nanoseconds / 1e9
+    user, system = (thread / "stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
