@@ -1,94 +1,18 @@
-//! GPU load, Xid errors, the canary, and the GPU code in a binary.
+//! GPU load, Xid errors, the canary, and the GPU code in a binary. It judges nothing.
+//!
+//! All times are nanoseconds of `CLOCK_MONOTONIC`.
 #![cfg(target_os = "linux")]
 
+mod canary;
+mod clock;
+mod embedded;
+mod monitor;
+mod mps;
 mod reading;
+mod uuid;
 
-pub use reading::*;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pace {
-    Idle,
-    Busy,
-    Urgent,
-}
-
-pub struct Monitor;
-
-impl Monitor {
-    pub fn start() -> Self {
-        todo!()
-    }
-    pub fn watch(&self, _gpu: GpuUuid) {}
-    pub fn set_pace(&self, _pace: Pace) {}
-    pub fn request_processes(&self) {}
-    pub fn drain(&self) -> Vec<Reading> {
-        todo!()
-    }
-}
-
-/// Displays as `sm_90a`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Architecture {
-    pub major: u32,
-    pub minor: u32,
-    /// `a` or `f`.
-    pub suffix: Option<char>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct EmbeddedCode {
-    pub cubins: Vec<Architecture>,
-    pub ptx: Vec<Ptx>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ptx {
-    pub target: Architecture,
-    /// The version of the PTX language, as major and minor.
-    pub version: (u32, u32),
-}
-
-impl std::fmt::Display for Architecture {
-    fn fmt(&self, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        todo!()
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fit {
-    Native,
-    ThroughPtx,
-    No,
-}
-
-impl EmbeddedCode {
-    pub fn is_empty(&self) -> bool {
-        todo!()
-    }
-    pub fn runs_on(&self, _major: u32, _minor: u32) -> Fit {
-        todo!()
-    }
-}
-
-pub fn embedded_code(_path: impl AsRef<std::path::Path>) -> std::io::Result<EmbeddedCode> {
-    todo!()
-}
-
-pub fn mps_active() -> bool {
-    todo!()
-}
-
-pub fn canary_main(_gpus: &[GpuUuid]) -> ! {
-    todo!()
-}
-
-pub struct Canary;
-
-impl Canary {
-    pub fn start(_command: std::process::Command) -> std::io::Result<Self> {
-        todo!()
-    }
-    pub fn drain(&mut self) -> Vec<CanaryReading> {
-        todo!()
-    }
-}
+pub use canary::{Canary, canary_main};
+pub use embedded::{Architecture, EmbeddedCode, Fit, Ptx, embedded_code};
+pub use monitor::{Monitor, Pace};
+pub use mps::mps_active;
+pub use reading::{CanaryReading, GpuProcess, GpuUuid, Reading, Throttle};

@@ -61,14 +61,19 @@ pub struct GpuProcess {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CanaryReading {
     /// The GPU's beat has begun.
-    Ready { gpu: GpuUuid, at_ns: u64 },
-    /// A run of beats that were each over 20 ms late. It comes once the run has ended.
+    Ready {
+        gpu: GpuUuid,
+        at_ns: u64,
+    },
+    /// A run of beats that were each over 20 ms late. It comes once the run has ended,
+    /// or in pieces that touch if it lasts for seconds.
     Late {
         gpu: Option<GpuUuid>,
         from_ns: u64,
         to_ns: u64,
     },
     /// A run of beats far slower than the best, as when another process has the GPU.
+    /// The watched program is such a process too.
     /// A long run comes in pieces that touch.
     Slowed {
         gpu: GpuUuid,
