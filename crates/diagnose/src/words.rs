@@ -1,0 +1,185 @@
+//! How things are named in findings and reports.
+
+use crate::Location;
+use crate::blame::{Stack, base_name, short_name};
+use cuwhy_recording::{Call, Kind, Process, StreamRole};
+
+pub fn seconds(ns: u64) -> f64 {
+    (ns as f64 / 1e6).round() / 1e3
+}
+
+pub fn duration(ns: u64) -> String {
+    let ns = ns as f64;
+    match ns {
+        ..1e6 => format!("{:.0} µs", ns / 1e3),
+        ..1e7 => format!("{:.1} ms", ns / 1e6),
+        ..1e9 => format!("{:.0} ms", ns / 1e6),
+        ..1e10 => format!("{:.1} s", ns / 1e9),
+        ..6e11 => format!("{:.0} s", ns / 1e9),
+        _ => format!("{:.0} min", ns / 6e10),
+    }
+}
+
+pub fn bytes(count: u64) -> String {
+    let units = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+    match count.checked_ilog(1024) {
+        Some(power @ 1..) => {
+            format!(
+                "{:.1} {}",
+                count as f64 / 1024f64.powi(power as i32),
+                units[power as usize - 1]
+            )
+        }
+        _ => counted(count, "byte"),
+    }
+}
+
+/// With commas between thousands.
+pub fn number(value: u64) -> String {
+    match value {
+        ..1000 => value.to_string(),
+        _ => format!("{},{:03}", number(value / 1000), value % 1000),
+    }
+}
+
+pub fn counted(count: u64, noun: &str) -> String {
+    let ending = match count {
+        1 => "",
+        _ if noun.ends_with("ch") || noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{ending}", number(count))
+}
+
+pub fn dimensions([x, y, z]: [u32; 3]) -> String {
+    if (y, z) == (1, 1) {
+        x.to_string()
+    } else {
+        format!("({x}, {y}, {z})")
+    }
+}
+
+/// `train.py:12`, or the function where there is no line.
+pub fn place(location: &Location) -> String {
+    match (&location.file, location.line, &location.function) {
+        (Some(file), Some(line), _) => format!("{}:{line}", base_name(file)),
+        (_, _, Some(function)) => format!("in {function}"),
+        _ => "at an unknown place".into(),
+    }
+}
+
+/// ` (train.py:12)`, or nothing.
+pub fn aside(location: Option<Location>) -> String {
+    location
+        .map(|location| format!(" ({})", place(&location)))
+        .unwrap_or_default()
+}
+
+pub fn thread_name(process: &Process, thread: u32) -> String {
+    let looked = process
+        .look
+        .as_ref()
+        .and_then(|look| look.thread(thread))
+        .map(|stack| &stack.name);
+    let inherited = |name: &&String| {
+        base_name(&process.executable).starts_with(name.as_str())
+            || process.threads.get(&process.pid) == Some(name)
+    };
+    match looked
+        .or(process.threads.get(&thread))
+        .filter(|name| !inherited(name))
+    {
+        _ if thread == process.pid => "the main thread".into(),
+        Some(name) => format!("thread {thread} \"{name}\""),
+        None => format!("thread {thread}"),
+    }
+}
+
+pub fn stream_name(process: &Process, stream: u32) -> String {
+    match process.streams.get(&stream).map(|stream| stream.role) {
+        Some(StreamRole::Legacy) => "default stream".into(),
+        Some(StreamRole::PerThread(thread)) => {
+            format!("default stream of {}", thread_name(process, thread))
+        }
+        _ => format!("stream {stream}"),
+    }
+}
+
+/// With its parameter types.
+pub fn kernel_signature(process: &Process, call: &Call) -> Option<String> {
+    let name = &process.symbols.kernels.get(&call.kernel()?)?.demangled;
+    (!name.is_empty()).then(|| name.clone())
+}
+
+pub fn kernel_name(process: &Process, call: &Call) -> Option<String> {
+    kernel_signature(process, call).map(|signature| short_name(&signature))
+}
+
+/// The function as the user called it: the runtime's where one is on the stack.
+pub fn call_name(process: &Process, call: &Call) -> String {
+    Stack::at(process, call.site)
+        .runtime_call()
+        .unwrap_or_else(|| process.symbols.api(call.api).into())
+}
+
+/// `cudaFree (main.cu:12)`.
+pub fn call_at(process: &Process, call: &Call) -> String {
+    format!(
+        "{}{}",
+        call_name(process, call),
+        aside(Stack::of(process, call).location())
+    )
+}
+
+/// What a piece of queued work is, for use in a sentence.
+pub fn work_name(process: &Process, call: &Call) -> String {
+    match (call.kind, kernel_name(process, call)) {
+        (_, Some(kernel)) => format!("`{kernel}`"),
+        (Kind::Launch | Kind::GraphNode, None) => "a kernel".into(),
+        (Kind::GraphLaunch, _) => "a graph".into(),
+        (Kind::HostFunction, _) => "a host function".into(),
+        _ => call_name(process, call),
+    }
+}
+
+/// `` `scale` (main.cu:12) ``.
+pub fn work_at(process: &Process, call: &Call) -> String {
+    format!(
+        "{}{}",
+        work_name(process, call),
+        aside(Stack::of(process, call).location())
+    )
+}
+
+pub fn gpu_name(device: Option<u16>) -> String {
+    device.map_or("the GPU".into(), |device| format!("GPU {device}"))
+}
+
+/// The first few of a list, and how many more there are.
+pub fn some_of(items: impl IntoIterator<Item = String>, most: usize) -> String {
+    let items: Vec<String> = items.into_iter().collect();
+    let shown = items[..items.len().min(most)].join(", ");
+    match items.len().saturating_sub(most) {
+        0 => shown,
+        more => format!("{shown} and {} more", number(more as u64)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantities_read_as_people_write_them() {
+        assert_eq!(counted(1_002_003, "launch"), "1,002,003 launches");
+        assert_eq!(counted(1, "process"), "1 process");
+        assert_eq!(
+            [bytes(0), bytes(1536), bytes(u64::MAX)],
+            ["0 bytes", "1.5 KiB", "16.0 EiB"]
+        );
+        assert_eq!(
+            [duration(12_000), duration(1_240_000_000)],
+            ["12 µs", "1.2 s"]
+        );
+    }
+}

@@ -1,0 +1,45 @@
+//! All that depends on the processor.
+
+use crate::intercept::dlsym::choose_lookup;
+use core::arch::{asm, naked_asm};
+use core::ffi::{CStr, c_char, c_void};
+
+#[cfg(not(target_arch = "x86_64"))]
+compile_error!("the probe supports x86-64 only");
+
+pub const DLSYM_VERSION: &CStr = c"GLIBC_2.2.5";
+pub const STACK_POINTER: gimli::Register = gimli::X86_64::RSP;
+pub const FRAME_POINTER: gimli::Register = gimli::X86_64::RBP;
+pub const RETURN_ADDRESS: gimli::Register = gimli::X86_64::RA;
+
+/// The program counter, stack pointer and frame pointer of the calling function.
+#[inline(always)]
+pub fn registers() -> (usize, usize, usize) {
+    let (pc, sp, fp);
+    // SAFETY: only reads registers.
+    unsafe {
+        asm!("mov rcx, rbp", "mov rdx, rsp", "lea rax, [rip]",
+             out("rax") pc, out("rdx") sp, out("rcx") fp, options(nomem, nostack, preserves_flags));
+    }
+    (pc, sp, fp)
+}
+
+/// glibc finds the scope of `RTLD_NEXT` and `RTLD_DEFAULT` by the return address, so this ends
+/// in a jump. The caller's address travels as a third argument.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
+    naked_asm!(
+        ".cfi_startproc",
+        "endbr64",
+        "mov rdx, [rsp]",
+        "push rdi", "push rsi", "push rdx",
+        ".cfi_adjust_cfa_offset 24",
+        "call {choose}",
+        "pop rdx", "pop rsi", "pop rdi",
+        ".cfi_adjust_cfa_offset -24",
+        "jmp rax",
+        ".cfi_endproc",
+        choose = sym choose_lookup,
+    )
+}

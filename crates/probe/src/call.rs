@@ -1,0 +1,201 @@
+//! What happens round each intercepted call.
+
+use crate::callbacks::Wrapped;
+use crate::intercept::hooks::{Args, forward};
+use crate::intercept::proc_address::{self, UNKNOWN_FUNCTIONS};
+use crate::launch::LaunchTail;
+use crate::process::Process;
+use crate::progress::{capture, teardown};
+use crate::sys::{MILLISECOND, keeping_errno, now_ns};
+use crate::thread::{self, Thread};
+use crate::{operands, polls};
+use cuwhy_ring::*;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// A call of the kinds that are usually not worth keeping is kept when it takes this long.
+const SLOW_NS: u64 = MILLISECOND / 10;
+
+/// One call of the program's, on its way to the driver.
+pub struct Call<'a> {
+    pub index: usize,
+    pub api: &'static Api,
+    pub real: usize,
+    pub args: &'a mut Args,
+}
+
+/// # Safety
+/// `real` must be the driver's function for row `index`, and `args` the program's.
+#[inline(always)]
+pub unsafe fn dispatch(index: usize, real: usize, args: &mut Args) -> u32 {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let Some(api) = APIS.get(index) else {
+            return forward(real, args);
+        };
+        if api.kind == Kind::Lookup {
+            return proc_address::look_up(real, args);
+        }
+        if api.kind == Kind::Getter && !crate::process::forked_after_init() {
+            return forward(real, args);
+        }
+        let Some(process) = Process::attach() else {
+            return forward(real, args);
+        };
+        let mut call = Call {
+            index,
+            api,
+            real,
+            args,
+        };
+        let recorded = thread::with(process, |thread| match api.kind {
+            Kind::Check | Kind::Getter => check(thread, &mut call),
+            Kind::StreamPoll | Kind::EventPoll => polls::poll(thread, &call),
+            _ => record(thread, &mut call),
+        });
+        recorded.unwrap_or_else(|| {
+            let mut unrecorded = call.describe(process);
+            call.forward_guarded(process, &mut unrecorded)
+        })
+    }
+}
+
+impl Call<'_> {
+    #[inline(always)]
+    pub fn forward(&self) -> u32 {
+        // SAFETY: a `Call` is only made from the program's own.
+        unsafe { forward(self.real, self.args) }
+    }
+
+    /// Keeps our marks and queries away from calls that they would break, recorded or not.
+    #[inline(always)]
+    fn forward_guarded(&self, process: &'static Process, record: &mut CallRecord) -> u32 {
+        match self.api.kind {
+            Kind::Teardown => teardown::guard(process, self, record),
+            Kind::CaptureBegin | Kind::CaptureEnd | Kind::EventWait => {
+                capture::guard(process, self, record.stream)
+            }
+            Kind::StreamDestroy => {
+                keeping_errno(|| process.progress.close_stream(record.stream));
+                self.forward()
+            }
+            _ => self.forward(),
+        }
+    }
+
+    #[inline]
+    pub fn describe(&self, process: &Process) -> CallRecord {
+        let (api, args) = (self.api, &*self.args);
+        let exiting = process.exiting.load(Relaxed);
+        let can_ask = process.initialized.load(Relaxed);
+        // SAFETY: the arguments belong to this row.
+        unsafe {
+            CallRecord {
+                api: self.index as u16,
+                flags: if exiting { EXITING } else { 0 },
+                context: if can_ask { process.driver.context() } else { 0 },
+                stream: operands::stream(api, args),
+                object: operands::input(api.object, args),
+                source: operands::input(api.source, args),
+                size: operands::input(api.size, args),
+                ..CallRecord::default()
+            }
+        }
+    }
+}
+
+fn check(thread: &mut Thread, call: &mut Call) -> u32 {
+    // PyTorch asks this on the thread that calls `backward`, just before its workers start.
+    if call.index == ApiId::cuDevicePrimaryCtxGetState as usize {
+        thread
+            .sites
+            .note_backward(&thread.process.sites, &mut thread.writer);
+    }
+    let result = call.forward();
+    if result != SUCCESS && result != NOT_READY {
+        keeping_errno(|| thread.record_late_failure(call, result));
+    }
+    result
+}
+
+#[inline(always)]
+fn record(thread: &mut Thread, call: &mut Call) -> u32 {
+    let (process, kind) = (thread.process, call.api.kind);
+    let mut record = CallRecord::default();
+    let (kernel, wrapped) = keeping_errno(|| {
+        thread.end_poll_loop(NOT_READY);
+        record = call.describe(process);
+        if kind != Kind::EventDestroy {
+            record.site = thread.site();
+        }
+        let kernel = thread.name_kernel_before(call, &mut record);
+        let wrapped = (kind == Kind::HostFunction).then(|| Wrapped::around(process, call));
+        let wrapped = wrapped
+            .flatten()
+            .inspect(|wrapped| record.object = wrapped.id());
+        record.start_ns = now_ns();
+        thread.publish(&record);
+        if process.progress.timing && kind.queues_work() {
+            thread.mark_start(&mut record);
+        }
+        (kernel, wrapped)
+    });
+    let result = call.forward_guarded(process, &mut record);
+    keeping_errno(|| {
+        record.result = result;
+        finish(thread, call, &mut record, kernel);
+        if let Some(wrapped) = wrapped {
+            wrapped.settle(&record);
+        }
+    });
+    result
+}
+
+#[inline(always)]
+fn finish(thread: &mut Thread, call: &Call, record: &mut CallRecord, kernel: u64) {
+    let (api, process) = (call.api, thread.process);
+    let succeeded = record.result == SUCCESS;
+    let mut tail = LaunchTail::empty();
+    if succeeded {
+        if !process.initialized.load(Relaxed) {
+            process.initialized.store(true, Relaxed);
+            process.log.start(&process.driver);
+            let unknown = UNKNOWN_FUNCTIONS.load(Relaxed);
+            process
+                .ring
+                .shared()
+                .unknown_functions
+                .store(unknown, Relaxed);
+        }
+        // SAFETY: the call succeeded.
+        unsafe {
+            record.object = operands::output(api.object, call.args).unwrap_or(record.object);
+            record.size = operands::output(api.size, call.args).unwrap_or(record.size);
+        }
+        match api.kind {
+            Kind::FindKernel => thread.learn_kernel(call, record),
+            Kind::Unload => process.kernels.doubt_all(),
+            Kind::ContextCreate => process.devices.context_made(thread, call, record),
+            Kind::StreamDestroy | Kind::StreamSync => {}
+            _ if record.stream != 0 => thread.follow(api.kind, record),
+            _ => {}
+        }
+    }
+    if matches!(api.kind, Kind::Launch | Kind::GraphNode) {
+        let known = succeeded.then(|| thread.launched_kernel(kernel)).flatten();
+        record.object = known.map_or(record.object, |known| known.id);
+        tail.fill(call, known.map_or(&[], |known| known.parameters()));
+    }
+    record.end_ns = now_ns();
+    if !succeeded {
+        thread.describe_failure(api.kind, record, kernel);
+    }
+    let routine = matches!(api.kind, Kind::Setup | Kind::PrepareKernel)
+        || call.index == ApiId::cuKernelGetFunction as usize;
+    if !routine || !succeeded || record.end_ns - record.start_ns > SLOW_NS {
+        thread.writer.write(record.end_ns, record, &tail.parts());
+        if record.sequence != 0 && succeeded {
+            thread.announce_mark();
+        }
+    }
+    thread.publish_nothing();
+}

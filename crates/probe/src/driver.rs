@@ -1,0 +1,108 @@
+//! The driver functions that the probe calls for itself. They go past the hooks.
+
+use crate::intercept::dlsym::{driver_library, real_dlsym};
+use cuwhy_ring::SUCCESS;
+
+const NOT_SUPPORTED: u32 = 801;
+
+macro_rules! functions {
+    ($($name:ident = $symbol:literal ($($parameter:ident: $type:ty),*);)*) => {
+        pub struct Driver {
+            $($name: Option<unsafe extern "C" fn($($type),*) -> u32>,)*
+        }
+
+        impl Driver {
+            pub fn find() -> Option<Driver> {
+                let library = driver_library()?;
+                // SAFETY: each symbol has the signature that is declared for it.
+                unsafe {
+                    let driver = Driver {$(
+                        $name: std::mem::transmute::<
+                            *mut core::ffi::c_void,
+                            Option<unsafe extern "C" fn($($type),*) -> u32>,
+                        >(real_dlsym()(library, $symbol.as_ptr())),
+                    )*};
+                    libc::dlerror();
+                    Some(driver)
+                }
+            }
+
+            $(
+                /// # Safety
+                /// Handles must be live, and pointers right for the driver's function.
+                #[inline]
+                pub unsafe fn $name(&self, $($parameter: $type),*) -> u32 {
+                    // SAFETY: the caller's promise.
+                    self.$name.map_or(NOT_SUPPORTED, |function| unsafe { function($($parameter),*) })
+                }
+            )*
+        }
+    };
+}
+
+functions! {
+    version = c"cuDriverGetVersion" (version: *mut u32);
+    current_context = c"cuCtxGetCurrent" (context: *mut u64);
+    context_id = c"cuCtxGetId" (context: u64, id: *mut u64);
+    context_device = c"cuCtxGetDevice" (device: *mut u32);
+    push_context = c"cuCtxPushCurrent_v2" (context: u64);
+    pop_context = c"cuCtxPopCurrent_v2" (context: *mut u64);
+    context_of_green = c"cuCtxFromGreenCtx" (context: *mut u64, green: u64);
+    primary_state = c"cuDevicePrimaryCtxGetState" (device: u32, flags: *mut u32, active: *mut u32);
+    device_name = c"cuDeviceGetName" (name: *mut u8, bytes: u32, device: u32);
+    device_uuid = c"cuDeviceGetUuid" (uuid: *mut [u8; 16], device: u32);
+    device_memory = c"cuDeviceTotalMem_v2" (bytes: *mut u64, device: u32);
+    device_attribute = c"cuDeviceGetAttribute" (value: *mut u32, attribute: u32, device: u32);
+    stream_context = c"cuStreamGetCtx" (stream: u64, context: *mut u64);
+    stream_flags = c"cuStreamGetFlags" (stream: u64, flags: *mut u32);
+    capture_info = c"cuStreamGetCaptureInfo_v2"
+        (stream: u64, status: *mut u32, id: *mut u64, graph: *mut u64, nodes: usize, count: usize);
+    exchange_capture_mode = c"cuThreadExchangeStreamCaptureMode" (mode: *mut u32);
+    create_event = c"cuEventCreate" (event: *mut u64, flags: u32);
+    record_event = c"cuEventRecord" (event: u64, stream: u64);
+    query_event = c"cuEventQuery" (event: u64);
+    elapsed_ms = c"cuEventElapsedTime" (elapsed: *mut f32, from: u64, to: u64);
+    function_name = c"cuFuncGetName" (name: *mut usize, function: u64);
+    kernel_name = c"cuKernelGetName" (name: *mut usize, kernel: u64);
+    function_parameter = c"cuFuncGetParamInfo"
+        (function: u64, index: usize, offset: *mut usize, bytes: *mut usize);
+    kernel_parameter = c"cuKernelGetParamInfo"
+        (kernel: u64, index: usize, offset: *mut usize, bytes: *mut usize);
+    function_attribute = c"cuFuncGetAttribute" (value: *mut u32, attribute: u32, function: u64);
+    kernel_attribute = c"cuKernelGetAttribute"
+        (value: *mut u32, attribute: u32, kernel: u64, device: u32);
+    log_position = c"cuLogsCurrent" (position: *mut u32, flags: u32);
+    read_log = c"cuLogsDumpToMemory"
+        (position: *mut u32, text: *mut u8, bytes: *mut usize, flags: u32);
+    set_dump_attribute = c"cuCoredumpSetAttributeGlobal"
+        (attribute: u32, value: *const u8, bytes: *mut usize);
+}
+
+/// The answer of a function that gives one through a pointer.
+#[inline]
+pub fn ask<T: Default>(question: impl FnOnce(*mut T) -> u32) -> Option<T> {
+    let mut answer = T::default();
+    (question(&mut answer) == SUCCESS).then_some(answer)
+}
+
+impl Driver {
+    #[inline]
+    pub fn context(&self) -> u64 {
+        // SAFETY: takes no handle.
+        ask(|context| unsafe { self.current_context(context) }).unwrap_or(0)
+    }
+
+    /// Runs `work` with a live context current.
+    pub fn within<T>(&self, context: u64, work: impl FnOnce() -> Option<T>) -> Option<T> {
+        if self.context() == context {
+            return work();
+        }
+        // SAFETY: the context is live, and what was pushed is popped.
+        unsafe {
+            (self.push_context(context) == SUCCESS).then_some(())?;
+            let result = work();
+            self.pop_context(&mut 0);
+            result
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! What is kept about a failed call, beyond its result.
+
+use crate::call::Call;
+use crate::driver::{Driver, ask};
+use crate::sys::{self, now_ns};
+use crate::thread::Thread;
+use cuwhy_ring::{CallRecord, FailureRecord, Kind, SUCCESS, is_fault};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU32, Ordering::*};
+
+/// The size that the driver documents for its whole log.
+const LOG_BYTES: usize = 25_600;
+const KEPT_BYTES: usize = 2000;
+/// A program that fails in a loop is not slowed for ever.
+const MOST_EXPLAINED: u32 = 10_000;
+const DEINITIALIZED: u32 = 4;
+const REJECTED_SHAPE: [u32; 4] = [1, 701, 720, 912];
+
+#[derive(Default)]
+pub struct DriverLog {
+    position: Mutex<Option<u32>>,
+    explained: AtomicU32,
+}
+
+impl DriverLog {
+    pub fn start(&self, driver: &Driver) {
+        if let Ok(mut position) = self.position.try_lock() {
+            // SAFETY: takes no handle.
+            *position = ask(|position| unsafe { driver.log_position(position, 0) });
+        }
+    }
+
+    /// The end of what the driver has logged since it was last asked.
+    fn news(&self, driver: &Driver) -> Option<Vec<u8>> {
+        let mut position = self.position.try_lock().ok()?;
+        let position = position.as_mut()?;
+        let (mut text, mut bytes) = (vec![0; LOG_BYTES], LOG_BYTES);
+        // SAFETY: the buffer has the size that is stated.
+        let result = unsafe { driver.read_log(position, text.as_mut_ptr(), &mut bytes, 0) };
+        let text = sys::before_nul(text.get(..bytes).filter(|_| result == SUCCESS)?);
+        Some(text.get(text.len().saturating_sub(KEPT_BYTES)..)?.to_vec())
+    }
+}
+
+impl Thread {
+    /// For the calls that are only looked at once they have failed.
+    #[cold]
+    pub fn record_late_failure(&mut self, call: &Call, result: u32) {
+        let now = now_ns();
+        let described = call.describe(self.process);
+        let mut record = CallRecord {
+            start_ns: now,
+            end_ns: now,
+            result,
+            ..described
+        };
+        self.describe_failure(call.api.kind, &mut record, 0);
+        record.site = self.site();
+        self.writer.write(now, &record, &[]);
+    }
+
+    #[cold]
+    pub fn describe_failure(&mut self, kind: Kind, record: &mut CallRecord, kernel: u64) {
+        let process = self.process;
+        if is_fault(record.result) {
+            record.sequence = process.ring.shared().watcher.view_ns.load(Acquire);
+        }
+        if record.result == DEINITIALIZED || process.log.explained.load(Relaxed) >= MOST_EXPLAINED {
+            return;
+        }
+        process.log.explained.fetch_add(1, Relaxed);
+        let log = process.log.news(&process.driver).unwrap_or_default();
+        let rejected = kind == Kind::Launch && REJECTED_SHAPE.contains(&record.result);
+        let limits = rejected.then(|| self.kernel_limits(kernel)).flatten();
+        self.writer
+            .write::<FailureRecord>(record.end_ns, &limits.unwrap_or_default(), &[&log]);
+    }
+}

@@ -1,0 +1,111 @@
+//! The functions that stand in for the driver's.
+//!
+//! All have one signature, of 14 words. A function that takes fewer ignores the rest, and
+//! reading a few words of the caller's stack does no harm.
+
+use super::dlsym::{beyond_us, driver_library, real_dlsym};
+use crate::call::dispatch;
+use crate::sys::keeping_errno;
+use cuwhy_ring::{APIS, ApiId, NOT_INITIALIZED};
+use std::ffi::CString;
+use std::sync::atomic::{AtomicUsize, Ordering::*};
+
+pub type Args = [usize; 14];
+type W = usize;
+type DriverFunction = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W, W) -> u32;
+type Targets = [AtomicUsize; APIS.len()];
+
+/// Where each hook leads: the exported ones, and two sets to hand out, because `dlsym` and
+/// `cuGetProcAddress` may give different addresses for one function.
+static TARGETS: [Targets; 3] = [const { [const { AtomicUsize::new(0) }; APIS.len()] }; 3];
+
+/// # Safety
+/// `function` must be a driver function for which `args` are right.
+#[inline(always)]
+pub unsafe fn forward(function: usize, args: &Args) -> u32 {
+    let [a, b, c, d, e, f, g, h, i, j, k, l, m, n] = *args;
+    // SAFETY: the caller's promise.
+    unsafe {
+        std::mem::transmute::<usize, DriverFunction>(function)(
+            a, b, c, d, e, f, g, h, i, j, k, l, m, n,
+        )
+    }
+}
+
+fn target(set: usize, api: usize) -> Option<&'static AtomicUsize> {
+    TARGETS.get(set)?.get(api)
+}
+
+#[inline(never)]
+unsafe fn enter(set: usize, api: usize, args: &mut Args) -> u32 {
+    let Some(target) = target(set, api) else {
+        return NOT_INITIALIZED;
+    };
+    if target.load(Acquire) == 0 {
+        keeping_errno(resolve_exports);
+    }
+    match target.load(Acquire) {
+        0 => NOT_INITIALIZED,
+        // SAFETY: the program's own call, unchanged.
+        real => unsafe { dispatch(api, real, args) },
+    }
+}
+
+/// All at once, so that no later call needs the loader's lock.
+#[cold]
+fn resolve_exports() {
+    for (api, target) in APIS.iter().zip(&TARGETS[0]) {
+        let Ok(symbol) = CString::new(api.symbol) else {
+            continue;
+        };
+        let mut next = beyond_us(&symbol);
+        // A Python extension keeps its libraries out of the global scope.
+        if let (true, Some(driver)) = (next.is_null(), driver_library()) {
+            // SAFETY: a live handle and a C string.
+            next = unsafe { real_dlsym()(driver, symbol.as_ptr()) };
+        }
+        target.store(next as usize, Release);
+    }
+    // SAFETY: only forgets our failed look-ups.
+    unsafe { libc::dlerror() };
+}
+
+/// A hook that leads to `real`, or `real` itself when none is left.
+pub fn hook_for(api: usize, real: usize) -> usize {
+    let claim = |set: usize| {
+        let held = target(set + 1, api)?.compare_exchange(0, real, AcqRel, Acquire);
+        let hook = HANDED_OUT.get(api)?.get(set)?;
+        (held.is_ok() || held == Err(real)).then_some(*hook as usize)
+    };
+    claim(0).or_else(|| claim(1)).unwrap_or(real)
+}
+
+macro_rules! hook {
+    ($(#[$attribute:meta])* $name:ident [$($generics:tt)*] $set:expr, $api:expr) => {
+        $(#[$attribute])*
+        unsafe extern "C" fn $name<$($generics)*>(
+            a: W, b: W, c: W, d: W, e: W, f: W, g: W, h: W, i: W, j: W, k: W, l: W, m: W, n: W,
+        ) -> u32 {
+            // SAFETY: the program's own call, unchanged.
+            unsafe { enter($set, $api, &mut [a, b, c, d, e, f, g, h, i, j, k, l, m, n]) }
+        }
+    };
+}
+
+hook!(handed_out [const SET: usize, const API: usize] SET, API);
+
+macro_rules! hooks {
+    ($($symbol:ident $(/ $twin:ident)? @ $since:literal => $kind:ident $({ $($operands:tt)* })?;)*) => {
+        hooks!(@all $($symbol $($twin)?)*);
+    };
+    (@all $($symbol:ident)*) => {
+        $(hook!(#[unsafe(no_mangle)] $symbol [] 0, ApiId::$symbol as usize);)*
+
+        static HANDED_OUT: [[DriverFunction; 2]; APIS.len()] = [$([
+            handed_out::<1, { ApiId::$symbol as usize }>,
+            handed_out::<2, { ApiId::$symbol as usize }>,
+        ]),*];
+    };
+}
+
+cuwhy_ring::driver_calls!(hooks);

@@ -1,0 +1,255 @@
+//! Names and parameter layouts of kernel handles, which are `CUfunction`s or `CUkernel`s.
+
+use crate::call::Call;
+use crate::driver::{Driver, ask};
+use crate::sys::{self, lock};
+use crate::thread::Thread;
+use core::ffi::CStr;
+use cuwhy_ring::{ApiId, CallRecord, FailureRecord, KernelRecord, Kind, SUCCESS};
+use rustc_hash::FxHashMap;
+use std::sync::atomic::{AtomicU32, Ordering::*};
+use std::sync::{Arc, Mutex};
+
+const MOST_KERNELS: usize = 1 << 15;
+const LONGEST_NAME: usize = 4000;
+const MOST_PARAMETERS: usize = 64;
+
+#[derive(Clone, Copy)]
+pub struct Parameter {
+    pub offset: u32,
+    pub bytes: u32,
+}
+
+#[derive(Clone)]
+pub struct Kernel {
+    pub id: u64,
+    name: Arc<[u8]>,
+    from_library: bool,
+    /// With the number of unloads before it: after one, a handle may mean another kernel.
+    layout: Option<(u32, Arc<[Parameter]>)>,
+}
+
+impl Kernel {
+    fn new(name: &[u8], from_library: bool) -> Kernel {
+        let name = sys::at_most(name, LONGEST_NAME);
+        Kernel {
+            id: sys::hash_bytes(1, name),
+            name: name.into(),
+            from_library,
+            layout: None,
+        }
+    }
+
+    pub fn parameters(&self) -> &[Parameter] {
+        self.layout
+            .as_ref()
+            .map_or(&[], |(_, parameters)| parameters)
+    }
+}
+
+pub struct Kernels {
+    by_handle: Mutex<FxHashMap<u64, Kernel>>,
+    unloads: AtomicU32,
+    /// Counts the changes that make the threads' copies stale.
+    epoch: AtomicU32,
+    /// The end of a parameter list is found by a failing call, which the user's log would show.
+    may_probe: bool,
+}
+
+/// A thread's copy of the kernels that it uses, all of which it has described.
+#[derive(Default)]
+pub struct KnownKernels {
+    by_handle: FxHashMap<u64, Kernel>,
+    epoch: u32,
+}
+
+impl Kernels {
+    pub fn new() -> Kernels {
+        Kernels {
+            by_handle: Mutex::default(),
+            unloads: AtomicU32::new(0),
+            epoch: AtomicU32::new(0),
+            may_probe: std::env::var_os("CUDA_LOG_FILE").is_none(),
+        }
+    }
+
+    pub fn doubt_all(&self) {
+        self.unloads.fetch_add(1, Release);
+    }
+
+    fn insert(&self, handle: u64, kernel: Kernel) {
+        let mut by_handle = lock(&self.by_handle);
+        if by_handle.len() >= MOST_KERNELS {
+            by_handle.clear();
+        }
+        let id = kernel.id;
+        if by_handle
+            .insert(handle, kernel)
+            .is_some_and(|old| old.id != id)
+        {
+            self.epoch.fetch_add(1, Release);
+        }
+    }
+
+    /// Asks the driver about a handle that was just launched.
+    #[cold]
+    fn inspect(&self, driver: &Driver, handle: u64, believed: Option<Kernel>) -> Kernel {
+        let unloads = self.unloads.load(Acquire);
+        let likely_library = believed.as_ref().is_some_and(|kernel| kernel.from_library);
+        // SAFETY: the driver has just accepted the handle, and it checks which sort it is.
+        let named = [likely_library, !likely_library]
+            .into_iter()
+            .find_map(|library| unsafe {
+                let name = ask(|name| match library {
+                    true => driver.kernel_name(name, handle),
+                    false => driver.function_name(name, handle),
+                });
+                let name = CStr::from_ptr(name.filter(|&name| name != 0)? as _);
+                Some(Kernel::new(name.to_bytes(), library))
+            });
+        let can_probe = self.may_probe && named.is_some();
+        let mut kernel = named
+            .or(believed)
+            .unwrap_or_else(|| Kernel::new(b"", false));
+        let parameter = |index| {
+            let (mut offset, mut bytes) = (0, 0);
+            // SAFETY: as above.
+            let result = unsafe {
+                match kernel.from_library {
+                    true => driver.kernel_parameter(handle, index, &mut offset, &mut bytes),
+                    false => driver.function_parameter(handle, index, &mut offset, &mut bytes),
+                }
+            };
+            (result == SUCCESS).then_some(Parameter {
+                offset: offset as u32,
+                bytes: bytes as u32,
+            })
+        };
+        let most = if can_probe { MOST_PARAMETERS } else { 0 };
+        kernel.layout = Some((unloads, (0..most).map_while(parameter).collect()));
+        self.insert(handle, kernel.clone());
+        kernel
+    }
+}
+
+impl Thread {
+    /// Asks the driver nothing, since the handle may be a bad one.
+    #[inline]
+    fn known_kernel(&mut self, handle: u64) -> Option<&Kernel> {
+        let epoch = self.process.kernels.epoch.load(Acquire);
+        if epoch != self.kernels.epoch {
+            self.kernels = KnownKernels {
+                by_handle: FxHashMap::default(),
+                epoch,
+            };
+        }
+        if !self.kernels.by_handle.contains_key(&handle) {
+            let kernel = lock(&self.process.kernels.by_handle)
+                .get(&handle)
+                .cloned()?;
+            self.adopt(handle, kernel);
+        }
+        self.kernels.by_handle.get(&handle)
+    }
+
+    #[cold]
+    fn adopt(&mut self, handle: u64, kernel: Kernel) {
+        if self.kernels.by_handle.len() >= MOST_KERNELS {
+            self.kernels.by_handle.clear();
+        }
+        if self
+            .writer
+            .write(0, &KernelRecord { id: kernel.id }, &[&kernel.name])
+        {
+            self.kernels.by_handle.insert(handle, kernel);
+        }
+    }
+
+    /// Puts the kernel's id in place of its handle, and returns the handle.
+    #[inline]
+    pub fn name_kernel_before(&mut self, call: &Call, record: &mut CallRecord) -> u64 {
+        let handle = match call.api.kind {
+            Kind::FindKernel if finds_by_kernel(call) => record.source,
+            Kind::GraphNode => crate::launch::node_kernel(call, record.object),
+            Kind::Launch | Kind::PrepareKernel => record.object,
+            _ => return 0,
+        };
+        record.object = self.known_kernel(handle).map_or(0, |kernel| kernel.id);
+        handle
+    }
+
+    #[inline]
+    pub fn launched_kernel(&mut self, handle: u64) -> Option<&Kernel> {
+        let kernels = &self.process.kernels;
+        let unloads = kernels.unloads.load(Acquire);
+        let is_fresh = |kernel: &Kernel| kernel.layout.as_ref().is_some_and(|l| l.0 == unloads);
+        if !self.kernels.by_handle.get(&handle).is_some_and(is_fresh) {
+            let believed = lock(&kernels.by_handle).get(&handle).cloned();
+            let kernel = match believed {
+                Some(kernel) if is_fresh(&kernel) => kernel,
+                _ => kernels.inspect(&self.process.driver, handle, believed),
+            };
+            self.adopt(handle, kernel);
+        }
+        self.kernels
+            .by_handle
+            .get(&handle)
+            .filter(|kernel| is_fresh(kernel))
+    }
+
+    /// Keeps the name under which the program found a kernel: old drivers tell it nowhere else.
+    pub fn learn_kernel(&mut self, call: &Call, record: &mut CallRecord) {
+        let (handle, source) = (record.object, std::mem::take(&mut record.source));
+        let kernel = if finds_by_kernel(call) {
+            let origin = self.known_kernel(source).cloned();
+            origin.map(|origin| Kernel {
+                from_library: false,
+                layout: None,
+                ..origin
+            })
+        } else {
+            let from_library = call.index == ApiId::cuLibraryGetKernel as usize;
+            // SAFETY: the driver has accepted the name.
+            Some(Kernel::new(
+                unsafe { CStr::from_ptr(source as _) }.to_bytes(),
+                from_library,
+            ))
+        };
+        record.object = kernel.as_ref().map_or(0, |kernel| kernel.id);
+        if let Some(kernel) = kernel
+            && self
+                .kernels
+                .by_handle
+                .get(&handle)
+                .is_none_or(|known| known.id != kernel.id)
+        {
+            self.process.kernels.insert(handle, kernel);
+        }
+    }
+
+    pub fn kernel_limits(&mut self, handle: u64) -> Option<FailureRecord> {
+        let from_library = self.known_kernel(handle)?.from_library;
+        let driver = &self.process.driver;
+        // SAFETY: the launch was refused for its shape, so the handle is a live one.
+        unsafe {
+            let device = ask(|device| driver.context_device(device))?;
+            // The numbers are those of `CUfunction_attribute`.
+            let attribute = |id| {
+                ask(|value| match from_library {
+                    true => driver.kernel_attribute(value, id, handle, device),
+                    false => driver.function_attribute(value, id, handle),
+                })
+            };
+            Some(FailureRecord {
+                max_threads: attribute(0)?,
+                static_shared_bytes: attribute(1)?,
+                registers: attribute(4)?,
+                max_dynamic_shared_bytes: attribute(8)?,
+            })
+        }
+    }
+}
+
+fn finds_by_kernel(call: &Call) -> bool {
+    call.index == ApiId::cuKernelGetFunction as usize
+}

@@ -1,0 +1,40 @@
+//! The library that `cuwhy run` preloads. It lives inside somebody else's program, so:
+//!
+//! - Every call reaches the driver with its arguments, and returns its result and `errno`.
+//! - It never prints, panics or judges. Trouble ends in less recording.
+//! - It never initialises CUDA, retains a context, or adds anything to a capture.
+//! - It holds no lock across a call of the program's, and each wait of its own is bounded.
+//! - Once warm, a launch takes no lock, allocation or system call, but to wake the watcher.
+//! - It does nothing at all until the program calls the driver.
+#![cfg(target_os = "linux")]
+#![deny(
+    clippy::indexing_slicing,
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::print_stderr,
+    clippy::print_stdout
+)]
+
+mod arch;
+mod call;
+mod callbacks;
+mod devices;
+mod driver;
+mod dump;
+mod failure;
+mod intercept;
+mod kernels;
+mod launch;
+mod nvtx;
+mod operands;
+mod polls;
+mod process;
+mod progress;
+mod sites;
+mod sys;
+mod thread;
+
+// Preloading the system's libgcc_s would displace a newer one that the program ships.
+#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
+unsafe extern "C" {}

@@ -1,0 +1,70 @@
+//! How far each stream has come.
+//!
+//! An event without timing, a *mark*, follows each piece of queued work. Each thread has a
+//! *lane* of marks for each stream that it uses, so threads that share a stream share no lock.
+//! The watcher queries the marks and writes what it sees to the ring.
+
+pub mod capture;
+mod lane;
+mod marks;
+pub mod teardown;
+mod watcher;
+
+pub use marks::OwnLanes;
+
+use crate::sys::lock;
+use capture::Captures;
+use cuwhy_ring::{DUMP_ON_FAULT_VARIABLE, TIMING_VARIABLE};
+use lane::Lane;
+use rustc_hash::FxHashMap;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
+use std::sync::{Arc, Mutex};
+
+pub struct Progress {
+    pub timing: bool,
+    pub captures: Captures,
+    dump_on_fault: bool,
+    lanes: Mutex<Vec<Arc<Lane>>>,
+    /// Changes with `lanes`.
+    lanes_version: AtomicU32,
+    /// The events of each context: how many exist, and those that no lane has.
+    events: Mutex<FxHashMap<u64, (usize, Vec<u64>)>>,
+    watcher_started: AtomicBool,
+    /// When the watcher last saw work pending or finishing.
+    busy_ns: AtomicU64,
+}
+
+impl Progress {
+    pub fn new() -> Progress {
+        Progress {
+            timing: std::env::var_os(TIMING_VARIABLE).is_some(),
+            captures: Captures::default(),
+            dump_on_fault: std::env::var_os(DUMP_ON_FAULT_VARIABLE).is_some(),
+            lanes: Mutex::default(),
+            lanes_version: AtomicU32::new(0),
+            events: Mutex::default(),
+            watcher_started: AtomicBool::new(false),
+            busy_ns: AtomicU64::new(0),
+        }
+    }
+
+    fn lanes_where(&self, wanted: impl Fn(&Lane) -> bool) -> Vec<Arc<Lane>> {
+        lock(&self.lanes)
+            .iter()
+            .filter(|lane| wanted(lane))
+            .cloned()
+            .collect()
+    }
+
+    /// The handle may soon mean another stream. Work that is pending is still followed.
+    pub fn close_stream(&self, stream: u64) {
+        if stream > cuwhy_ring::PER_THREAD_STREAM {
+            for lane in lock(&self.lanes)
+                .iter()
+                .filter(|lane| lane.stream == stream)
+            {
+                lane.closed.store(true, Release);
+            }
+        }
+    }
+}

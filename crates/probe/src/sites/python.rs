@@ -1,0 +1,284 @@
+//! The calling thread's Python frames, read without the GIL.
+//!
+//! A thread's own frames hold still while it is in a C call. Offsets are those of CPython's
+//! headers for 64-bit default builds; any other interpreter gets native stacks only.
+
+use crate::intercept::dlsym::real_dlsym;
+use crate::sys::{mix, read};
+use core::ffi::{CStr, c_char, c_void};
+use std::mem::transmute;
+
+const DEEPEST: usize = 256;
+const LONGEST_TEXT: usize = 1000;
+/// Frames with an owner from here up are the interpreter's own shims.
+const FIRST_SHIM_OWNER: u8 = 3;
+
+#[derive(Clone, Copy)]
+struct Layout {
+    /// In the thread state, and then in `_PyCFrame` where there is one.
+    top_frame: (usize, Option<usize>),
+    previous: usize,
+    code: usize,
+    position: Position,
+    owner: Option<usize>,
+    file: usize,
+    name: usize,
+    /// With the addresses, tells a code object from an earlier one in the same place.
+    first_line: usize,
+    version: Option<usize>,
+    /// The sizes of the headers of ASCII and of other compact strings.
+    string_headers: (usize, usize),
+}
+
+#[derive(Clone, Copy)]
+enum Position {
+    Index { at: usize, bytes_each: i32 },
+    Pointer { at: usize, first_instruction: usize },
+}
+
+fn layout(minor: u32) -> Option<Layout> {
+    let pointer = |first_instruction| Position::Pointer {
+        at: 56,
+        first_instruction,
+    };
+    let v8 = Layout {
+        top_frame: (24, None),
+        previous: 24,
+        code: 32,
+        position: Position::Index {
+            at: 104,
+            bytes_each: 1,
+        },
+        owner: None,
+        file: 104,
+        name: 112,
+        first_line: 40,
+        version: None,
+        string_headers: (48, 72),
+    };
+    let v11 = Layout {
+        top_frame: (56, Some(8)),
+        previous: 48,
+        position: pointer(184),
+        file: 112,
+        name: 120,
+        first_line: 72,
+        ..v8
+    };
+    let v12 = Layout {
+        top_frame: (56, Some(0)),
+        previous: 8,
+        code: 0,
+        position: pointer(192),
+        owner: Some(70),
+        first_line: 68,
+        version: Some(92),
+        string_headers: (40, 56),
+        ..v11
+    };
+    match minor {
+        8 | 9 => Some(v8),
+        10 => Some(Layout {
+            position: Position::Index {
+                at: 96,
+                bytes_each: 2,
+            },
+            ..v8
+        }),
+        11 => Some(v11),
+        12 => Some(v12),
+        13 => Some(Layout {
+            top_frame: (72, None),
+            position: pointer(200),
+            ..v12
+        }),
+        14 => Some(Layout {
+            top_frame: (72, None),
+            position: pointer(208),
+            owner: Some(74),
+            ..v12
+        }),
+        _ => None,
+    }
+}
+
+pub struct Python {
+    layout: Layout,
+    /// The address of `_PyEval_EvalFrameDefault`.
+    pub interpreter: usize,
+    code_type: usize,
+    is_initialized: extern "C" fn() -> i32,
+    thread_state: extern "C" fn() -> usize,
+    line_at: unsafe extern "C" fn(usize, i32) -> i32,
+}
+
+/// Valid while the call that found it lasts.
+pub struct Frame {
+    code: usize,
+    byte_offset: i32,
+}
+
+impl Python {
+    pub fn find() -> Option<Python> {
+        // SAFETY: each symbol has this signature in every CPython.
+        unsafe {
+            let symbol = |name: &CStr| {
+                let found = real_dlsym()(libc::RTLD_DEFAULT, name.as_ptr());
+                libc::dlerror();
+                (!found.is_null()).then_some(found)
+            };
+            type Symbol = *mut c_void;
+            let version =
+                transmute::<Symbol, extern "C" fn() -> *const c_char>(symbol(c"Py_GetVersion")?);
+            let version = CStr::from_ptr(version()).to_str().ok()?;
+            let mut numbers = version.split(' ').next()?.strip_prefix("3.")?.split('.');
+            let minor = numbers.next()?.parse().ok()?;
+            // Pre-releases, free-threaded builds and builds that trace references differ.
+            numbers.next()?.trim_end_matches('+').parse::<u32>().ok()?;
+            if version.contains("free-threading") || symbol(c"_Py_ForgetReference").is_some() {
+                return None;
+            }
+            Some(Python {
+                layout: layout(minor)?,
+                interpreter: symbol(c"_PyEval_EvalFrameDefault")? as usize,
+                code_type: symbol(c"PyCode_Type")? as usize,
+                is_initialized: transmute::<Symbol, extern "C" fn() -> i32>(symbol(
+                    c"Py_IsInitialized",
+                )?),
+                thread_state: transmute::<Symbol, extern "C" fn() -> usize>(symbol(
+                    c"PyGILState_GetThisThreadState",
+                )?),
+                line_at: transmute::<Symbol, unsafe extern "C" fn(usize, i32) -> i32>(symbol(
+                    c"PyCode_Addr2Line",
+                )?),
+            })
+        }
+    }
+
+    /// Innermost first.
+    #[inline(always)]
+    pub fn frames(&self) -> impl Iterator<Item = Frame> {
+        let layout = &self.layout;
+        // SAFETY: a pointer field of a live object of the interpreter's.
+        let follow = |object: usize, field: usize| unsafe {
+            Some(read::<usize>(object + field)).filter(|&next| next != 0)
+        };
+        // Finalization frees the frames of daemon threads, and clears this flag first.
+        let state = ((self.is_initialized)() != 0).then(|| (self.thread_state)());
+        let top = state.filter(|&state| state != 0).and_then(|state| {
+            let first = follow(state, layout.top_frame.0)?;
+            layout
+                .top_frame
+                .1
+                .map_or(Some(first), |field| follow(first, field))
+        });
+        let all = std::iter::successors(top, move |&frame| follow(frame, layout.previous));
+        // SAFETY: fields of a live frame.
+        all.take(DEEPEST).filter_map(move |frame| unsafe {
+            if layout
+                .owner
+                .is_some_and(|owner| read::<u8>(frame + owner) >= FIRST_SHIM_OWNER)
+            {
+                return None;
+            }
+            // From 3.14 the low bits are a tag.
+            let code = follow(frame, layout.code)? & !3;
+            (code != 0 && read::<usize>(code + 8) == self.code_type).then_some(())?;
+            let byte_offset = match layout.position {
+                Position::Index { at, bytes_each } => {
+                    read::<i32>(frame + at).wrapping_mul(bytes_each)
+                }
+                Position::Pointer {
+                    at,
+                    first_instruction,
+                } => read::<usize>(frame + at).wrapping_sub(code + first_instruction) as i32,
+            };
+            Some(Frame { code, byte_offset })
+        })
+    }
+
+    #[inline(always)]
+    pub fn frame_hash(&self, frame: &Frame) -> u64 {
+        let (layout, code) = (&self.layout, frame.code);
+        // SAFETY: fields of a live code object.
+        let identity = unsafe {
+            let version = layout
+                .version
+                .map_or(0, |version| read::<u32>(code + version));
+            read::<u64>(code + layout.file).rotate_left(17)
+                ^ u64::from(read::<u32>(code + layout.first_line)) << 48
+                ^ u64::from(version) << 24
+        };
+        mix(mix(code as u64, identity), frame.byte_offset as u64)
+    }
+
+    /// 0 without frames.
+    #[inline]
+    pub fn stack_hash(&self) -> u64 {
+        self.frames()
+            .fold(0, |hash, frame| mix(hash, self.frame_hash(&frame)))
+    }
+
+    /// Whether this is one of PyTorch's ways into its autograd engine.
+    #[inline]
+    pub fn starts_backward(&self, frame: &Frame) -> bool {
+        let ascii = |field| {
+            self.characters(frame.code + field)
+                .filter(|(_, width)| *width == 1)
+        };
+        matches!(
+            ascii(self.layout.name),
+            Some((b"_engine_run_backward" | b"backward" | b"grad", _))
+        ) && ascii(self.layout.file).is_some_and(|(file, _)| {
+            file.ends_with(b"torch/autograd/graph.py")
+                || file.ends_with(b"torch/autograd/__init__.py")
+        })
+    }
+
+    /// File, function and line.
+    pub fn place(&self, frame: &Frame) -> Option<(String, String, u32)> {
+        // SAFETY: only reads the code's line table, as `faulthandler` does without the GIL.
+        let line = unsafe { (self.line_at)(frame.code, frame.byte_offset) };
+        let text = |field| self.text(frame.code + field).unwrap_or_default();
+        Some((
+            text(self.layout.file),
+            text(self.layout.name),
+            line.max(0) as u32,
+        ))
+    }
+
+    /// The bytes of the compact string that `field` points to, and the width of a character.
+    #[inline]
+    fn characters(&self, field: usize) -> Option<(&[u8], usize)> {
+        const COMPACT: u8 = 1 << 5;
+        const ASCII: u8 = 1 << 6;
+        // SAFETY: a string that a live code object holds.
+        unsafe {
+            let string: usize = read(field);
+            let (length, state) = (read::<usize>(string + 16), read::<u8>(string + 32));
+            let width = usize::from(state >> 2 & 7);
+            (state & COMPACT != 0 && matches!(width, 1 | 2 | 4)).then_some(())?;
+            let (ascii_header, other_header) = self.layout.string_headers;
+            let start = string
+                + if state & ASCII != 0 {
+                    ascii_header
+                } else {
+                    other_header
+                };
+            let bytes = length.min(LONGEST_TEXT) * width;
+            Some((std::slice::from_raw_parts(start as *const u8, bytes), width))
+        }
+    }
+
+    fn text(&self, field: usize) -> Option<String> {
+        let (bytes, width) = self.characters(field)?;
+        let character = |unit: &[u8]| {
+            let code = unit
+                .iter()
+                .rev()
+                .fold(0, |code, &byte| code << 8 | u32::from(byte));
+            char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER)
+        };
+        Some(bytes.chunks(width).map(character).collect())
+    }
+}

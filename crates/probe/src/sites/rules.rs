@@ -1,0 +1,209 @@
+//! How to get from a frame to its caller, from the modules' `.eh_frame`.
+
+use crate::arch::{FRAME_POINTER, RETURN_ADDRESS, STACK_POINTER};
+use crate::sys::{at_most, hash_bytes};
+use core::ffi::{CStr, c_int, c_void};
+use cuwhy_ring::{ModuleRecord, Writer};
+use gimli::{BaseAddresses, CfaRule, EhFrame, EhFrameHdr, NativeEndian, RegisterRule};
+use gimli::{UnwindContext, UnwindSection};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::ops::Range;
+use std::os::unix::ffi::OsStringExt;
+
+const MOST_RULES: usize = 1 << 16;
+
+#[derive(Clone, Copy)]
+pub enum Base {
+    StackPointer,
+    FramePointer,
+}
+
+/// The caller's stack pointer is `base + offset`, and the other offsets count from there.
+#[derive(Clone, Copy)]
+pub struct Rule {
+    pub base: Base,
+    pub offset: isize,
+    pub return_offset: isize,
+    pub frame_pointer_offset: Option<isize>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Found {
+    /// `None` ends the stack.
+    pub rule: Option<Rule>,
+    pub module_hash: u64,
+    pub in_probe: bool,
+    pub in_torch: bool,
+}
+
+#[derive(Default)]
+pub struct Rules {
+    by_address: FxHashMap<usize, Found>,
+    described_modules: FxHashSet<u64>,
+    unloads: u64,
+    changed: bool,
+}
+
+#[derive(Default)]
+struct Module {
+    path: Vec<u8>,
+    bias: usize,
+    segments: Vec<Range<usize>>,
+    frame_index: Option<Range<usize>>,
+    unloads: u64,
+}
+
+impl Rules {
+    pub fn take_changed(&mut self) -> bool {
+        std::mem::take(&mut self.changed)
+    }
+
+    pub fn at(&mut self, address: usize, interpreter: usize, writer: &mut Writer) -> Found {
+        if let Some(found) = self.by_address.get(&address) {
+            return *found;
+        }
+        let Some(module) = module_at(address) else {
+            return Found::default();
+        };
+        if module.unloads != self.unloads || self.by_address.len() >= MOST_RULES {
+            *self = Rules {
+                unloads: module.unloads,
+                changed: true,
+                ..Rules::default()
+            };
+        }
+        let found = Found {
+            rule: module.rule_at(address, interpreter),
+            module_hash: hash_bytes(module.bias as u64, &module.path),
+            in_probe: module.segment_at(module_at as *const () as usize).is_some(),
+            in_torch: module.path.ends_with(b"/libtorch_python.so"),
+        };
+        if self.described_modules.contains(&found.module_hash) || module.describe(writer) {
+            self.described_modules.insert(found.module_hash);
+            self.by_address.insert(address, found);
+        }
+        found
+    }
+}
+
+impl Module {
+    fn segment_at(&self, address: usize) -> Option<&Range<usize>> {
+        self.segments
+            .iter()
+            .find(|segment| segment.contains(&address))
+    }
+
+    fn describe(&self, writer: &mut Writer) -> bool {
+        let record = ModuleRecord {
+            start: self
+                .segments
+                .iter()
+                .map(|segment| segment.start)
+                .min()
+                .unwrap_or(0) as u64,
+            end: self
+                .segments
+                .iter()
+                .map(|segment| segment.end)
+                .max()
+                .unwrap_or(0) as u64,
+            bias: self.bias as u64,
+        };
+        let path = match self.path.is_empty() {
+            true => std::env::current_exe()
+                .unwrap_or_default()
+                .into_os_string()
+                .into_vec(),
+            false => self.path.clone(),
+        };
+        writer.write(0, &record, &[at_most(&path, 4096)])
+    }
+
+    /// `None` also for the interpreter's loop, where the Python stack takes over.
+    fn rule_at(&self, address: usize, interpreter: usize) -> Option<Rule> {
+        // SAFETY: the module has a frame on this stack, so its segments stay mapped.
+        let bytes = |range: Range<usize>| unsafe {
+            std::slice::from_raw_parts(range.start as *const u8, range.len())
+        };
+        let index = self.frame_index.clone()?;
+        let bases = BaseAddresses::default().set_eh_frame_hdr(index.start as u64);
+        let index = EhFrameHdr::new(bytes(index), NativeEndian)
+            .parse(&bases, 8)
+            .ok()?;
+        let start = index.eh_frame_ptr().direct().ok()? as usize;
+        let frames = EhFrame::new(bytes(start..self.segment_at(start)?.end), NativeEndian);
+        let bases = bases.set_eh_frame(start as u64);
+        let (table, address) = (index.table()?, address as u64);
+        let entry = table
+            .fde_for_address(&frames, &bases, address, EhFrame::cie_from_offset)
+            .ok()?;
+        if entry.contains(interpreter as u64) {
+            return None;
+        }
+        let mut context = Box::new(UnwindContext::new());
+        let row = entry
+            .unwind_info_for_address(&frames, &bases, &mut context, address)
+            .ok()?;
+        let saved_at = |register| match row.register(register) {
+            Some(RegisterRule::Offset(offset)) => Some(offset as isize),
+            _ => None,
+        };
+        let (base, offset) = match *row.cfa() {
+            CfaRule::RegisterAndOffset {
+                register: STACK_POINTER,
+                offset,
+            } => (Base::StackPointer, offset),
+            CfaRule::RegisterAndOffset {
+                register: FRAME_POINTER,
+                offset,
+            } => (Base::FramePointer, offset),
+            _ => return None,
+        };
+        Some(Rule {
+            base,
+            offset: offset as isize,
+            return_offset: saved_at(RETURN_ADDRESS)?,
+            frame_pointer_offset: saved_at(FRAME_POINTER),
+        })
+    }
+}
+
+fn module_at(address: usize) -> Option<Module> {
+    type Search = (usize, Option<Module>);
+    unsafe extern "C" fn visit(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        data: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader's description of one module, and our own `Search`.
+        let (info, (address, found)) = unsafe { (&*info, &mut *data.cast::<Search>()) };
+        // SAFETY: as above.
+        let headers = unsafe { std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
+        let ranges = |kind| {
+            headers
+                .iter()
+                .filter(move |header| header.p_type == kind)
+                .map(|header| {
+                    let start = info.dlpi_addr.wrapping_add(header.p_vaddr) as usize;
+                    start..start + header.p_memsz as usize
+                })
+        };
+        if ranges(libc::PT_LOAD).any(|segment| segment.contains(address)) {
+            *found = Some(Module {
+                // SAFETY: the loader gives every module a name, if an empty one.
+                path: unsafe { CStr::from_ptr(info.dlpi_name) }
+                    .to_bytes()
+                    .to_vec(),
+                bias: info.dlpi_addr as usize,
+                segments: ranges(libc::PT_LOAD).collect(),
+                frame_index: ranges(libc::PT_GNU_EH_FRAME).next(),
+                unloads: info.dlpi_subs,
+            });
+        }
+        found.is_some().into()
+    }
+    let mut search: Search = (address, None);
+    // SAFETY: `visit` is given `search` only during this call.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
+    search.1
+}

@@ -1,0 +1,106 @@
+//! Small wrappers round the operating system.
+
+use core::ffi::CStr;
+use std::sync::atomic::AtomicU32;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+pub const MILLISECOND: u64 = 1_000_000;
+
+#[inline]
+pub fn now_ns() -> u64 {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `time` is valid for writing.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+pub fn tid() -> u32 {
+    // SAFETY: takes no arguments.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}
+
+/// Runs our own work without the program seeing its `errno`.
+#[inline(always)]
+pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: the location is this thread's own.
+    unsafe {
+        let errno = libc::__errno_location();
+        let saved = *errno;
+        let result = work();
+        *errno = saved;
+        result
+    }
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Waits until `done`, or gives up. Returns whether it came true.
+pub fn wait_until(limit_ns: u64, mut done: impl FnMut() -> bool) -> bool {
+    let start = now_ns();
+    while !done() {
+        match now_ns() - start {
+            waited if waited > limit_ns => return false,
+            0..50_000 => std::hint::spin_loop(),
+            _ => std::thread::sleep(Duration::from_micros(200)),
+        }
+    }
+    true
+}
+
+/// Sleeps while `word` is 1. Not a private futex: the supervisor wakes it too.
+pub fn sleep_on(word: &AtomicU32, limit_ns: Option<u64>) {
+    let limit = limit_ns.map(|ns| libc::timespec {
+        tv_sec: 0,
+        tv_nsec: ns as _,
+    });
+    let limit = limit.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
+    // SAFETY: both pointers outlive the call.
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAIT, 1, limit) };
+}
+
+pub fn wake(word: &AtomicU32) {
+    // SAFETY: the pointer outlives the call.
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE, 1) };
+}
+
+pub fn thread_name() -> Vec<u8> {
+    let mut name = [0u8; 17];
+    // SAFETY: the kernel writes at most 16 bytes.
+    unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+    before_nul(&name).to_vec()
+}
+
+pub fn before_nul(bytes: &[u8]) -> &[u8] {
+    CStr::from_bytes_until_nul(bytes).map_or(bytes, CStr::to_bytes)
+}
+
+pub fn at_most(bytes: &[u8], limit: usize) -> &[u8] {
+    bytes.get(..limit).unwrap_or(bytes)
+}
+
+/// # Safety
+/// `address` must be readable for a `T`.
+#[inline(always)]
+pub unsafe fn read<T>(address: usize) -> T {
+    // SAFETY: the caller's promise.
+    unsafe { (address as *const T).read_unaligned() }
+}
+
+/// Folds a word into a hash. Ids are such hashes of content, so threads agree without a lock.
+#[inline(always)]
+pub fn mix(hash: u64, word: u64) -> u64 {
+    let product = u128::from(hash ^ word ^ 0x243f_6a88_85a3_08d3) * 0x9e37_79b9_7f4a_7c15;
+    product as u64 ^ (product >> 64) as u64
+}
+
+pub fn hash_bytes(seed: u64, bytes: &[u8]) -> u64 {
+    bytes
+        .iter()
+        .fold(seed, |hash, &byte| mix(hash, byte.into()))
+}

@@ -1,0 +1,156 @@
+//! The probe's state in one thread.
+
+use crate::kernels::KnownKernels;
+use crate::nvtx::OpenRanges;
+use crate::polls::PollLoop;
+use crate::process::Process;
+use crate::progress::OwnLanes;
+use crate::sites::Sites;
+use crate::sys::{self, keeping_errno};
+use core::ffi::c_void;
+use cuwhy_ring::{CallRecord, ThreadRecord, ThreadSlot, Writer};
+use std::cell::Cell;
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::*;
+
+thread_local! {
+    /// Null before the first call, and [`IN_USE`] while the state is lent out.
+    static CURRENT: Cell<*mut Thread> = const { Cell::new(null_mut()) };
+}
+
+const IN_USE: *mut Thread = std::ptr::dangling_mut();
+
+pub struct Thread {
+    pub process: &'static Process,
+    pub writer: Writer,
+    pub slot: Option<&'static ThreadSlot>,
+    pub sites: Sites,
+    pub kernels: KnownKernels,
+    pub lanes: OwnLanes,
+    pub poll: Option<PollLoop>,
+    pub ranges: OpenRanges,
+    tid: u32,
+    definitions_epoch: u32,
+}
+
+/// Lends the thread's state to `work`. Gives `None` inside another call: one made by a
+/// signal handler, a profiler or another interposer.
+#[inline(always)]
+pub fn with<T>(process: &'static Process, work: impl FnOnce(&mut Thread) -> T) -> Option<T> {
+    let mut thread = CURRENT.replace(IN_USE);
+    if thread == IN_USE {
+        return None;
+    }
+    if thread.is_null() {
+        thread = keeping_errno(|| start(process));
+    }
+    // SAFETY: only this thread has the pointer, and it is marked as lent.
+    let result = work(unsafe { &mut *thread });
+    if CURRENT.get() == IN_USE {
+        CURRENT.set(thread);
+    }
+    Some(result)
+}
+
+/// After a fork the state belongs to the parent.
+pub fn forget() {
+    CURRENT.set(null_mut());
+}
+
+#[cold]
+fn start(process: &'static Process) -> *mut Thread {
+    let tid = sys::tid();
+    let shared = process.ring.shared();
+    let slot = shared.slots.iter().enumerate().find_map(|(index, slot)| {
+        slot.tid.compare_exchange(0, tid, AcqRel, Relaxed).ok()?;
+        shared.slots_used.fetch_max(index as u32 + 1, Release);
+        Some(slot)
+    });
+    let name = sys::thread_name();
+    let mut writer = Writer::new(process.ring, tid);
+    writer.write(0, &ThreadRecord { tid, ended: 0 }, &[&name]);
+    let thread = Box::into_raw(Box::new(Thread {
+        process,
+        writer,
+        slot,
+        sites: Sites::new(&name),
+        kernels: KnownKernels::default(),
+        lanes: OwnLanes::default(),
+        poll: None,
+        ranges: OpenRanges::default(),
+        tid,
+        definitions_epoch: 0,
+    }));
+    static EXIT_KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
+    // SAFETY: `end` is given this pointer once, when the thread exits.
+    unsafe {
+        let make = || {
+            let mut key = 0;
+            (libc::pthread_key_create(&mut key, Some(end)) == 0).then_some(key)
+        };
+        if let Some(key) = EXIT_KEY.get_or_init(make) {
+            libc::pthread_setspecific(*key, thread.cast());
+        }
+    }
+    thread
+}
+
+unsafe extern "C" fn end(thread: *mut c_void) {
+    CURRENT.set(null_mut());
+    // SAFETY: made by `start`, and no longer reachable.
+    let mut thread = unsafe { Box::from_raw(thread.cast::<Thread>()) };
+    if !Process::attached().is_some_and(|process| std::ptr::eq(process, thread.process)) {
+        return std::mem::forget(thread);
+    }
+    thread.end_poll_loop(cuwhy_ring::NOT_READY);
+    thread.lanes.close();
+    thread.writer.write(
+        sys::now_ns(),
+        &ThreadRecord {
+            tid: thread.tid,
+            ended: 1,
+        },
+        &[],
+    );
+    thread.writer.seal();
+    if let Some(slot) = thread.slot {
+        slot.clear();
+        slot.callback_ns.store(0, Relaxed);
+        slot.tid.store(0, Release);
+    }
+}
+
+impl Thread {
+    #[inline]
+    pub fn publish(&self, call: &CallRecord) {
+        if let Some(slot) = self.slot {
+            slot.publish(call);
+        }
+    }
+
+    #[inline]
+    pub fn publish_nothing(&self) {
+        if let Some(slot) = self.slot {
+            slot.clear();
+        }
+    }
+
+    /// The id of the stack that is making this call.
+    #[inline]
+    pub fn site(&mut self) -> u64 {
+        let epoch = self
+            .process
+            .ring
+            .shared()
+            .requests
+            .definitions_epoch
+            .load(Relaxed);
+        if epoch != self.definitions_epoch {
+            self.definitions_epoch = epoch;
+            self.sites.forget_described();
+            self.kernels = KnownKernels::default();
+        }
+        self.sites.here(&self.process.sites, &mut self.writer)
+    }
+}

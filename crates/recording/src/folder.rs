@@ -1,0 +1,190 @@
+//! A recording is a folder: `run.json`, `findings.json`, and a file for each process.
+
+use crate::format::{Error, VERSION, damaged, decode_process, encode_process};
+use crate::{Process, Recording, Run};
+use serde::{Deserialize, Serialize};
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+const RUN_FILE: &str = "run.json";
+pub const FINDINGS_FILE: &str = "findings.json";
+const FORMAT: &str = "cuwhy-recording";
+
+#[derive(Serialize, Deserialize)]
+struct Manifest<R> {
+    format: String,
+    version: u32,
+    run: R,
+}
+
+/// A recording that is being written. Only its owner can read it.
+pub struct Folder {
+    path: PathBuf,
+}
+
+impl Folder {
+    /// Makes a new folder in `parent`, with a number after `name` if that is taken.
+    pub fn create(parent: &Path, name: &str) -> io::Result<Folder> {
+        fs::create_dir_all(parent)?;
+        let builder = &mut DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(builder, 0o700);
+        let mut path = parent.join(name);
+        for attempt in 2.. {
+            match builder.create(&path) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                    path = parent.join(format!("{name}-{attempt}"));
+                }
+                created => {
+                    created?;
+                    break;
+                }
+            }
+        }
+        Ok(Folder { path })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn save_run(&self, run: &Run) -> io::Result<()> {
+        let manifest = Manifest {
+            format: FORMAT.into(),
+            version: VERSION,
+            run,
+        };
+        self.save(RUN_FILE, &serde_json::to_vec(&manifest)?)
+    }
+
+    /// `serial` tells apart processes with one id, as after an `exec`.
+    pub fn save_process(&self, serial: u64, process: &Process) -> io::Result<()> {
+        self.save(
+            &format!("process-{serial:04}-{}.cuwhy", process.pid),
+            &encode_process(process)?,
+        )
+    }
+
+    /// Packs a GPU core dump into the recording.
+    pub fn save_dump(&self, pid: u32, dump: &Path) -> io::Result<()> {
+        let name = format!("dump-{pid}.core.zst");
+        self.replace(&name, |file| {
+            zstd::stream::copy_encode(File::open(dump)?, file, 1)
+        })
+    }
+
+    pub fn save(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        self.replace(name, |file| file.write_all(bytes))
+    }
+
+    /// A file appears whole or not at all, so a reader or a `kill -9` can come at any moment.
+    fn replace(
+        &self,
+        name: &str,
+        fill: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let draft = self.path.join(format!(".{name}.draft"));
+        let options = &mut OpenOptions::new();
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(options, 0o600);
+        let mut file = options
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .open(&draft)?;
+        fill(&mut file)
+            .and_then(|()| fs::rename(&draft, self.path.join(name)))
+            .inspect_err(|_| {
+                fs::remove_file(&draft).ok();
+            })
+    }
+}
+
+pub struct Opened {
+    pub recording: Recording,
+    /// The files that were cut short.
+    pub cut: Vec<PathBuf>,
+    /// Whether a cut took evidence with it, and not only history.
+    pub evidence_lost: bool,
+}
+
+/// The recording at `path`, or those in it, in the order of their names.
+pub fn find_recordings(path: &Path) -> Result<Vec<PathBuf>, Error> {
+    if path.join(RUN_FILE).exists() {
+        return Ok(vec![path.into()]);
+    }
+    let mut found = entries(path)?;
+    found.retain(|folder| folder.join(RUN_FILE).exists());
+    if found.is_empty() {
+        Err(within(path, Error::Foreign))
+    } else {
+        Ok(found)
+    }
+}
+
+pub fn open(path: &Path) -> Result<Opened, Error> {
+    let mut opened = Opened {
+        recording: Recording::default(),
+        cut: Vec::new(),
+        evidence_lost: false,
+    };
+    let mut files = entries(path)?;
+    files.retain(|file| {
+        file.extension()
+            .is_some_and(|extension| extension == "cuwhy")
+    });
+    files.insert(0, path.join(RUN_FILE));
+    for (index, file) in files.into_iter().enumerate() {
+        let read = fs::read(&file).map_err(Error::from).and_then(|bytes| {
+            if index == 0 {
+                opened.recording.run = decode_run(&bytes)?;
+                return Ok(true);
+            }
+            let (process, whole) = decode_process(&bytes)?;
+            opened.recording.processes.push(process);
+            Ok(whole)
+        });
+        match read {
+            Ok(true) => {}
+            Ok(false) | Err(Error::Cut) => {
+                opened.evidence_lost |= read.is_err();
+                opened.cut.push(file);
+            }
+            Err(error) => return Err(within(&file, error)),
+        }
+    }
+    Ok(opened)
+}
+
+fn decode_run(bytes: &[u8]) -> Result<Run, Error> {
+    let manifest: serde_json::Value = serde_json::from_slice(bytes).map_err(|error| {
+        let ours = bytes.starts_with(format!(r#"{{"format":"{FORMAT}""#).as_bytes());
+        match (ours, error.is_eof()) {
+            (true, true) => Error::Cut,
+            (true, false) => damaged(error),
+            (false, _) => Error::Foreign,
+        }
+    })?;
+    match manifest["version"].as_u64() {
+        _ if manifest["format"] != FORMAT => Err(Error::Foreign),
+        Some(newer) if newer > VERSION.into() => Err(Error::Newer(newer)),
+        _ => Ok(serde_json::from_value::<Manifest<Run>>(manifest)
+            .map_err(damaged)?
+            .run),
+    }
+}
+
+fn entries(path: &Path) -> Result<Vec<PathBuf>, Error> {
+    let listed = fs::read_dir(path).and_then(|entries| entries.map(|e| Ok(e?.path())).collect());
+    let mut paths: Vec<PathBuf> = listed.map_err(|error| within(path, error.into()))?;
+    paths.sort();
+    Ok(paths)
+}
+
+fn within(path: &Path, source: Error) -> Error {
+    Error::In {
+        path: path.into(),
+        source: Box::new(source),
+    }
+}

@@ -1,0 +1,128 @@
+//! A process file: magic, version, and then sections, each a tag, a length and a zstd frame with
+//! a checksum. The evidence comes first, as JSON, so a cut file loses only history.
+
+use crate::{Call, Process};
+use std::io::{self, Read, Write};
+
+pub const VERSION: u32 = 1;
+const MAGIC: &[u8; 8] = b"CUWHYREC";
+const EVIDENCE: u8 = 1;
+const HISTORY: u8 = 2;
+const END: u8 = 3;
+const CALLS_PER_SECTION: usize = 8192;
+/// Real sections pack far less tightly than this, so a small file can't ask for much memory.
+const MOST_UNPACKED_PER_BYTE: u64 = 500;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error("it is not a cuwhy recording")]
+    Foreign,
+    #[error(
+        "it has format version {0}, and this cuwhy reads up to {VERSION}: a newer cuwhy made it"
+    )]
+    Newer(u64),
+    #[error("it is damaged: {0}")]
+    Damaged(String),
+    #[error("it is cut short")]
+    Cut,
+    #[error("{}: {source}", path.display())]
+    In {
+        path: std::path::PathBuf,
+        source: Box<Error>,
+    },
+}
+
+pub(crate) fn damaged(cause: impl ToString) -> Error {
+    Error::Damaged(cause.to_string())
+}
+
+pub fn encode_process(process: &Process) -> io::Result<Vec<u8>> {
+    let mut file = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
+    write_section(&mut file, EVIDENCE, &serde_json::to_vec(process)?)?;
+    for calls in process.history.chunks(CALLS_PER_SECTION) {
+        write_section(
+            &mut file,
+            HISTORY,
+            &postcard::to_allocvec(calls).map_err(io::Error::other)?,
+        )?;
+    }
+    write_section(&mut file, END, &[])?;
+    Ok(file)
+}
+
+fn write_section(file: &mut Vec<u8>, tag: u8, plain: &[u8]) -> io::Result<()> {
+    let mut encoder = zstd::Encoder::new(Vec::new(), 1)?;
+    encoder.include_checksum(true)?;
+    encoder.write_all(plain)?;
+    let mut packed = encoder.finish()?;
+    // Padding keeps even the most repetitive section within what a reader will unpack.
+    packed.resize(
+        packed
+            .len()
+            .max(plain.len().div_ceil(MOST_UNPACKED_PER_BYTE as usize)),
+        0,
+    );
+    file.push(tag);
+    file.extend(
+        u32::try_from(packed.len())
+            .map_err(io::Error::other)?
+            .to_le_bytes(),
+    );
+    file.extend(packed);
+    Ok(())
+}
+
+/// The process, and whether the file was whole.
+pub fn decode_process(file: &[u8]) -> Result<(Process, bool), Error> {
+    if !file.starts_with(&MAGIC[..MAGIC.len().min(file.len())]) {
+        return Err(Error::Foreign);
+    }
+    let after_magic = file.get(MAGIC.len()..).unwrap_or_default();
+    let (version, mut rest) = after_magic.split_first_chunk().ok_or(Error::Cut)?;
+    match u32::from_le_bytes(*version) {
+        VERSION => {}
+        0 => return Err(damaged("its version is 0")),
+        newer => return Err(Error::Newer(newer.into())),
+    }
+    let mut process: Process = match read_section(&mut rest)? {
+        (EVIDENCE, json) => serde_json::from_slice(&json).map_err(damaged)?,
+        _ => return Err(damaged("its first section is not the evidence")),
+    };
+    loop {
+        match read_section(&mut rest) {
+            Ok((HISTORY, calls)) => {
+                process
+                    .history
+                    .extend(postcard::from_bytes::<Vec<Call>>(&calls).map_err(damaged)?);
+            }
+            Ok((END, _)) => return Ok((process, true)),
+            Ok((tag, _)) => return Err(damaged(format!("it has a section of kind {tag}"))),
+            Err(Error::Cut) => return Ok((process, false)),
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+fn read_section(rest: &mut &[u8]) -> Result<(u8, Vec<u8>), Error> {
+    let ([tag, length @ ..], body) = rest.split_first_chunk::<5>().ok_or(Error::Cut)?;
+    let length = u32::from_le_bytes(*length);
+    let (packed, after) = body.split_at_checked(length as usize).ok_or(Error::Cut)?;
+    let limit = u64::from(length) * MOST_UNPACKED_PER_BYTE;
+    let mut decoder = zstd::Decoder::with_buffer(packed)
+        .map_err(damaged)?
+        .single_frame();
+    decoder.window_log_max(22).map_err(damaged)?;
+    let mut plain = Vec::new();
+    decoder
+        .take(limit + 1)
+        .read_to_end(&mut plain)
+        .map_err(damaged)?;
+    if plain.len() as u64 > limit {
+        return Err(damaged("a section unpacks to more than its size warrants"));
+    }
+    *rest = after;
+    Ok((*tag, plain))
+}

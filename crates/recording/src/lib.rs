@@ -1,0 +1,44 @@
+//! What was seen of a run, and its format on disk. Nothing here knows about causes.
+//!
+//! Times are nanoseconds on the recording machine's monotonic clock.
+
+/// Declares plain evidence. A field that an older recording lacks gets its default.
+macro_rules! evidence {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+        #[serde(default)]
+        $item
+    )*};
+}
+
+mod call;
+mod errors;
+mod folder;
+mod format;
+mod machine;
+mod pending;
+mod process;
+mod run;
+mod stalls;
+mod symbols;
+
+pub use call::*;
+pub use cuwhy_ring::{Kind, NOT_READY, SUCCESS, is_fault};
+pub use errors::*;
+pub use folder::{FINDINGS_FILE, Folder, Opened, find_recordings, open};
+pub use format::{Error, VERSION, decode_process, encode_process};
+pub use machine::*;
+pub use pending::*;
+pub use process::*;
+pub use run::*;
+pub use stalls::*;
+pub use symbols::*;
+
+pub const MILLISECOND: u64 = 1_000_000;
+pub const SECOND: u64 = 1_000_000_000;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Recording {
+    pub run: Run,
+    pub processes: Vec<Process>,
+}

@@ -1,0 +1,101 @@
+//! What is unfinished at one moment.
+
+use crate::{Argument, Call};
+use std::collections::BTreeMap;
+
+evidence! {
+    pub struct Pending {
+        pub at_ns: u64,
+        /// When the watcher last looked at all of this work.
+        pub view_ns: u64,
+        /// When any thread last finished a call.
+        pub last_call_ns: u64,
+        pub waits: Vec<Wait>,
+        /// The streams that have unfinished work.
+        pub queues: Vec<Queue>,
+        pub callbacks: Vec<RunningCallback>,
+        /// The graphs that the queues replay.
+        pub graphs: BTreeMap<u64, Graph>,
+    }
+
+    /// A thread that is inside a driver call, or polling.
+    pub struct Wait {
+        pub call: Call,
+        /// What the event stands for, in a wait for one.
+        pub awaits: Option<Point>,
+        /// The call is about a kernel that has not yet run in its context.
+        pub first_use: bool,
+    }
+
+    /// All that was queued on a stream up to a time.
+    #[derive(Copy)]
+    pub struct Point {
+        pub stream: u32,
+        pub until_ns: u64,
+    }
+
+    pub struct Queue {
+        pub stream: u32,
+        /// When work last finished on it, or on a stream that it had to wait for.
+        pub moved_ns: u64,
+        /// How much work is unfinished. `work` may hold only the oldest.
+        pub length: usize,
+        pub work: Vec<Work>,
+    }
+
+    pub struct Work {
+        pub call: Call,
+        pub arguments: Vec<Argument>,
+        /// What the stream waits for here.
+        pub awaits: Option<Point>,
+        /// A key of [`Pending::graphs`], for a replay.
+        pub graph: Option<u64>,
+        /// No mark follows it, or its record was dropped, so it may have finished unseen.
+        pub unsure: bool,
+    }
+
+    pub struct Graph {
+        /// The call that began its capture.
+        pub capture: Option<Call>,
+        pub nodes: Vec<Work>,
+        /// It has nodes or parameters that were not recorded.
+        pub incomplete: bool,
+    }
+
+    /// A host function that has begun and not returned.
+    pub struct RunningCallback {
+        pub thread: u32,
+        /// The `object` of the call that queued it.
+        pub id: u64,
+        pub began_ns: u64,
+    }
+}
+
+impl Pending {
+    pub fn queue(&self, stream: u32) -> Option<&Queue> {
+        self.queues.iter().find(|queue| queue.stream == stream)
+    }
+
+    pub fn graph_of(&self, work: &Work) -> Option<&Graph> {
+        self.graphs.get(&work.graph?)
+    }
+
+    /// Queued work, and the nodes of its graphs.
+    pub fn all_work(&self) -> impl Iterator<Item = &Work> {
+        let nodes = self.graphs.values().flat_map(|graph| &graph.nodes);
+        self.queues
+            .iter()
+            .flat_map(|queue| &queue.work)
+            .chain(nodes)
+    }
+
+    pub(crate) fn calls(&self) -> impl Iterator<Item = &Call> {
+        (self.waits.iter().map(|wait| &wait.call))
+            .chain(self.all_work().map(|work| &work.call))
+            .chain(
+                self.graphs
+                    .values()
+                    .filter_map(|graph| graph.capture.as_ref()),
+            )
+    }
+}

@@ -1,0 +1,184 @@
+use crate::*;
+use cuwhy_coredump::Dump;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+evidence! {
+    /// One process that called the driver.
+    pub struct Process {
+        pub pid: u32,
+        pub executable: String,
+        pub directory: String,
+        /// A short list of CUDA and rank variables.
+        pub settings: BTreeMap<String, String>,
+        /// Its parent had initialised CUDA before the fork.
+        pub forked_after_init: bool,
+        pub started_ns: u64,
+        pub ended_ns: Option<u64>,
+        pub counts: Counts,
+        pub devices: BTreeMap<u16, Device>,
+        /// Threads' names.
+        pub threads: BTreeMap<u32, String>,
+        pub streams: BTreeMap<u32, Stream>,
+        /// What was unfinished when it ended, or when this was written.
+        pub pending: Pending,
+        /// The latest look at all its threads.
+        pub look: Option<Look>,
+        pub fault: Option<Fault>,
+        pub failures: Vec<Failure>,
+        pub escapes: Vec<Escape>,
+        pub dump: Option<Dump>,
+        /// The GPU code in the modules that launched or loaded kernels.
+        pub binaries: Vec<Binary>,
+        pub pauses: Vec<Pause>,
+        pub long_kernels: Vec<LongKernel>,
+        /// The whole run, in fewer and longer stretches as it grows.
+        pub steps: Vec<Steps>,
+        /// The latest NVTX ranges.
+        pub ranges: Vec<Range>,
+        pub symbols: Symbols,
+        /// By start: the latest calls, those round the worst stalls, and unfinished work.
+        #[serde(skip)]
+        pub history: Vec<Call>,
+    }
+
+    #[derive(Copy)]
+    pub struct Counts {
+        pub calls: u64,
+        /// Kernels that were queued directly, and replays of graphs.
+        pub launches: u64,
+        pub replays: u64,
+        /// Records that found the ring full.
+        pub dropped_records: u64,
+        /// Queued work whose own end could not be watched.
+        pub unmarked_work: u64,
+        /// Driver functions of an unknown ABI, which were passed through.
+        pub unknown_functions: u64,
+    }
+
+    pub struct Device {
+        pub name: String,
+        pub uuid: String,
+        pub capability: [u32; 2],
+        pub driver_version: u32,
+        pub memory_bytes: u64,
+        pub max_threads: u32,
+        pub max_block: [u32; 3],
+        pub max_grid: [u32; 3],
+        pub max_shared_bytes: u32,
+        pub max_registers: u32,
+        pub multiprocessors: u32,
+        pub watchdog: bool,
+        pub mps: bool,
+    }
+
+    #[derive(Copy)]
+    pub struct Stream {
+        pub role: StreamRole,
+        pub context: u32,
+        pub device: Option<u16>,
+    }
+
+    pub struct Binary {
+        pub path: String,
+        /// Such as `sm_80`.
+        pub cubins: Vec<String>,
+        pub ptx: Vec<String>,
+        /// The devices that can run its cubins, and those that must compile its PTX.
+        pub native_on: Vec<u16>,
+        pub compiled_on: Vec<u16>,
+    }
+
+    pub struct Range {
+        pub thread: u32,
+        pub start_ns: u64,
+        pub end_ns: u64,
+        pub name: String,
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StreamRole {
+    Legacy,
+    /// The default stream of this thread.
+    PerThread(u32),
+    Blocking,
+    #[default]
+    NonBlocking,
+}
+
+impl Stream {
+    /// Whether each waits for the other's earlier work, as the legacy stream and blocking ones do.
+    pub fn is_ordered_with(&self, other: &Stream) -> bool {
+        use StreamRole::*;
+        self.context == other.context
+            && matches!(
+                (self.role, other.role),
+                (Legacy, PerThread(_) | Blocking) | (PerThread(_) | Blocking, Legacy)
+            )
+    }
+}
+
+impl Process {
+    pub fn rank(&self) -> Option<u32> {
+        ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"]
+            .iter()
+            .find_map(|name| self.settings.get(*name)?.parse().ok())
+    }
+
+    pub fn device_of(&self, call: &Call) -> Option<&Device> {
+        self.devices.get(&call.device?)
+    }
+
+    /// Every call that the evidence holds, wherever it stands.
+    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+        let fault = self.fault.iter().flat_map(|fault| {
+            let memory = fault.memory.iter().flat_map(Allocation::calls);
+            fault.pending.calls().chain(memory).chain(&fault.surfaced)
+        });
+        let failures = self.failures.iter().flat_map(|failure| {
+            let freed = failure.freed.iter().flat_map(Allocation::calls);
+            freed
+                .chain([&failure.first])
+                .chain(&failure.next_success)
+                .chain(&failure.capture)
+        });
+        let pauses = self.pauses.iter().flat_map(|pause| {
+            pause
+                .around
+                .iter()
+                .chain([&pause.call])
+                .chain(&pause.previous)
+        });
+        (self
+            .pending
+            .calls()
+            .chain(fault)
+            .chain(failures)
+            .chain(pauses))
+        .chain(
+            self.escapes
+                .iter()
+                .flat_map(|escape| [&escape.launch, &escape.capture]),
+        )
+        .chain(
+            self.long_kernels
+                .iter()
+                .flat_map(|long| long.waiter.iter().chain([&long.launch])),
+        )
+        .chain(&self.history)
+    }
+
+    /// Every site that the evidence names, with repeats.
+    pub fn sites(&self) -> impl Iterator<Item = u64> {
+        let looks = self
+            .look
+            .iter()
+            .chain(self.pauses.iter().flat_map(|pause| &pause.samples));
+        let holders = self.failures.iter().flat_map(|failure| &failure.holders);
+        (self.calls().map(|call| call.site))
+            .chain(looks.flat_map(|look| &look.threads).map(|stack| stack.site))
+            .chain(holders.map(|holder| holder.site))
+    }
+}

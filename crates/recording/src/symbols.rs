@@ -1,0 +1,94 @@
+//! Names and source lines, so that a recording reads the same on any machine.
+
+use std::collections::BTreeMap;
+
+evidence! {
+    pub struct Symbols {
+        /// Driver functions, without ABI suffixes.
+        pub apis: BTreeMap<u16, String>,
+        pub kernels: BTreeMap<u64, KernelName>,
+        /// Indices into `frames`, innermost first: native frames, then Python's.
+        pub sites: BTreeMap<u64, Vec<u32>>,
+        pub frames: Vec<Frame>,
+        /// The lines that frames point at, with their neighbours.
+        pub sources: BTreeMap<String, BTreeMap<u32, String>>,
+    }
+
+    pub struct KernelName {
+        pub symbol: String,
+        pub demangled: String,
+    }
+
+    #[derive(Eq, Hash)]
+    pub struct Frame {
+        pub function: Option<String>,
+        pub file: Option<String>,
+        pub line: Option<u32>,
+        /// The executable or library. Python frames have none.
+        pub module: Option<String>,
+        /// It belongs to the thread that called `backward`, for which this one works.
+        pub borrowed: bool,
+    }
+
+    /// The stacks of a process's threads at one moment.
+    pub struct Look {
+        pub at_ns: u64,
+        pub threads: Vec<ThreadStack>,
+    }
+
+    pub struct ThreadStack {
+        pub thread: u32,
+        pub name: String,
+        pub on_cpu: bool,
+        /// The system call that it sleeps in.
+        pub syscall: Option<String>,
+        /// A key of [`Symbols::sites`].
+        pub site: u64,
+        pub holds_gil: bool,
+        pub collecting_garbage: bool,
+        /// Only where it is proven.
+        pub blocker: Option<Blocker>,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Blocker {
+    Mutex(u32),
+    Join(u32),
+    Gil(u32),
+}
+
+impl Blocker {
+    /// The thread that is waited for.
+    pub fn thread(self) -> u32 {
+        let (Blocker::Mutex(thread) | Blocker::Join(thread) | Blocker::Gil(thread)) = self;
+        thread
+    }
+}
+
+impl Symbols {
+    pub fn api(&self, api: u16) -> &str {
+        self.apis
+            .get(&api)
+            .map_or("a call that was not recorded", String::as_str)
+    }
+
+    /// Innermost first.
+    pub fn stack(&self, site: u64) -> Vec<&Frame> {
+        let indices = self.sites.get(&site).into_iter().flatten();
+        indices
+            .filter_map(|&index| self.frames.get(index as usize))
+            .collect()
+    }
+
+    pub fn source_line(&self, file: &str, line: u32) -> Option<&str> {
+        self.sources.get(file)?.get(&line).map(String::as_str)
+    }
+}
+
+impl Look {
+    pub fn thread(&self, thread: u32) -> Option<&ThreadStack> {
+        self.threads.iter().find(|stack| stack.thread == thread)
+    }
+}

@@ -1,0 +1,214 @@
+//! What travels in blocks: an [`EntryHeader`], a fixed record, and a tail padded to 8 bytes.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+macro_rules! plain {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+        #[repr(C)]
+        $item
+    )*};
+}
+
+pub trait Record: FromBytes + IntoBytes + Immutable + KnownLayout {
+    const TAG: u32;
+}
+
+macro_rules! tags {
+    ($($record:ident = $tag:literal,)*) => {$(
+        impl Record for $record {
+            const TAG: u32 = $tag;
+        }
+    )*};
+}
+
+tags! {
+    CallRecord = 1,
+    ProgressRecord = 2,
+    FaultRecord = 3,
+    LaneRecord = 4,
+    SiteRecord = 5,
+    PythonFrameRecord = 6,
+    ModuleRecord = 7,
+    KernelRecord = 8,
+    DeviceRecord = 9,
+    ThreadRecord = 10,
+    ProcessRecord = 11,
+    FailureRecord = 12,
+    TimingRecord = 13,
+    RangeRecord = 14,
+    CallbackRecord = 15,
+}
+
+/// The handles that stand for the default streams in [`CallRecord::stream`]; 0 is no stream.
+pub const LEGACY_STREAM: u64 = 1;
+pub const PER_THREAD_STREAM: u64 = 2;
+
+/// The call went into a graph, whose handle is its `source`, and will not run by itself.
+pub const CAPTURED: u16 = 1;
+/// The teardown ended its context.
+pub const CONTEXT_ENDED: u16 = 2;
+/// A timed mark also came before the work.
+pub const TIMED: u16 = 4;
+/// The process had begun to exit.
+pub const EXITING: u16 = 8;
+
+plain! {
+    pub struct EntryHeader {
+        /// Orders the records of all threads. Definitions have 0.
+        pub at_ns: u64,
+        pub tag: u32,
+        /// Of record and tail, without padding.
+        pub bytes: u32,
+    }
+
+    /// A launch's tail is a [`Shape`] and its [`Argument`]s.
+    pub struct CallRecord {
+        /// Never 0, and first: a thread slot is emptied by clearing it.
+        pub start_ns: u64,
+        /// In a thread slot: 0, or the time of the latest poll.
+        pub end_ns: u64,
+        pub site: u64,
+        pub context: u64,
+        pub stream: u64,
+        pub object: u64,
+        pub source: u64,
+        pub size: u64,
+        /// The number of its mark in its lane, or 0. With a fault: the watcher's `view_ns`.
+        pub sequence: u64,
+        pub lane: u32,
+        pub result: u32,
+        /// How many polls this stands for.
+        pub polls: u32,
+        pub api: u16,
+        pub flags: u16,
+    }
+
+    pub struct Shape {
+        pub grid: [u32; 3],
+        pub block: [u32; 3],
+        pub shared_bytes: u32,
+        pub parameters: u32,
+    }
+
+    /// A scalar parameter, or a word inside a larger one that may be a pointer.
+    pub struct Argument {
+        pub value: u64,
+        pub parameter: u16,
+        /// From the start of all the parameters.
+        pub offset: u16,
+        pub parameter_bytes: u32,
+    }
+
+    /// All marks of a lane up to `completed` are done.
+    pub struct ProgressRecord {
+        pub completed: u64,
+        /// When the first of them was last seen unfinished, or 0.
+        pub unfinished_ns: u64,
+        pub lane: u32,
+        /// No more work will come to this lane.
+        pub closed: u32,
+    }
+
+    /// The GPU time between a mark and the one before it.
+    pub struct TimingRecord {
+        pub sequence: u64,
+        pub elapsed_ns: u64,
+        pub lane: u64,
+    }
+
+    /// A query of the watcher's failed.
+    pub struct FaultRecord {
+        pub view_ns: u64,
+        /// When the query began.
+        pub asked_ns: u64,
+        pub lane: u32,
+        pub result: u32,
+    }
+
+    /// One thread's marks on one stream.
+    pub struct LaneRecord {
+        pub context: u64,
+        pub stream: u64,
+        pub lane: u32,
+        pub device: u32,
+        /// Whether the stream and the legacy stream wait for each other.
+        pub blocking: u64,
+    }
+
+    /// Tail: return addresses, then ids of Python frames; both innermost first.
+    pub struct SiteRecord {
+        pub id: u64,
+        pub native_frames: u32,
+        /// How many of the outermost Python frames belong to the thread that called `backward`.
+        pub borrowed_frames: u32,
+    }
+
+    /// Tail: the file, then the function.
+    pub struct PythonFrameRecord {
+        pub id: u64,
+        pub line: u32,
+        pub file_bytes: u32,
+    }
+
+    /// Tail: the path.
+    pub struct ModuleRecord {
+        pub start: u64,
+        pub end: u64,
+        pub bias: u64,
+    }
+
+    /// Tail: the mangled name.
+    pub struct KernelRecord {
+        pub id: u64,
+    }
+
+    /// Tail: the name.
+    pub struct DeviceRecord {
+        pub uuid: [u8; 16],
+        pub memory_bytes: u64,
+        pub ordinal: u32,
+        pub driver_version: u32,
+        pub capability: [u32; 2],
+        pub max_block: [u32; 3],
+        pub max_grid: [u32; 3],
+        pub max_threads: u32,
+        pub max_shared_bytes: u32,
+        pub max_registers: u32,
+        pub multiprocessors: u32,
+        pub watchdog: u32,
+        pub mps: u32,
+    }
+
+    /// Tail: the name.
+    pub struct ThreadRecord {
+        pub tid: u32,
+        pub ended: u32,
+    }
+
+    /// Tail: the working folder, the executable and `NAME=value` settings, each ended by a NUL.
+    pub struct ProcessRecord {
+        pub pid: u32,
+        /// It was forked from a process that had initialised CUDA.
+        pub forked_after_init: u32,
+    }
+
+    /// Comes just before a failed call. Tail: what the driver logged.
+    pub struct FailureRecord {
+        /// The kernel's limits, for a rejected launch; all 0 where unknown.
+        pub max_threads: u32,
+        pub registers: u32,
+        pub static_shared_bytes: u32,
+        pub max_dynamic_shared_bytes: u32,
+    }
+
+    /// An NVTX range that has ended. Tail: its name.
+    pub struct RangeRecord {
+        pub start_ns: u64,
+    }
+
+    /// A host function has returned.
+    pub struct CallbackRecord {
+        pub id: u64,
+    }
+}
