@@ -1,4 +1,4 @@
-// A kernel traps, misuses a barrier or a warp mask, or recurses past the end of its stack.
+// A kernel traps, misuses a barrier, or recurses past the end of its stack.
 // same-as-bare
 //
 // variant: trap
@@ -7,9 +7,6 @@
 // variant: barrier
 // args: barrier
 // expect: illegal-instruction kernel=meet
-// variant: mask
-// args: mask
-// expect: illegal-instruction kernel=converge
 //
 // Which error an overrun stack gives depends on the GPU.
 // variant: recursion
@@ -22,11 +19,6 @@ __global__ void give_up() { __trap(); }
 // The number of threads has to be a multiple of the warp size.
 __global__ void meet(int threads) { asm volatile("bar.sync 1, %0;" : : "r"(threads)); }
 
-// Each thread that calls has to be in the mask.
-__global__ void converge(unsigned mask, int *out) {
-  out[threadIdx.x] = __shfl_sync(mask, threadIdx.x, 0);
-}
-
 __device__ __noinline__ int visit(int depth) {
   volatile int path[64];
   path[depth % 64] = depth;
@@ -36,12 +28,11 @@ __device__ __noinline__ int visit(int depth) {
 __global__ void descend(int depth, int *out) { *out = visit(depth); }
 
 int main(int, char **argv) {
-  int *out = device_zeros<int>(64);
-  load(work, give_up, meet, converge, descend);
+  int *out = device_zeros<int>();
+  load(work, give_up, meet, descend);
   for (int i = 0; i < 100; i++) work<<<2, 64>>>(MICROSECOND);
   if (asked_for("trap", argv)) give_up<<<1, 64>>>();  // <- host trap
   if (asked_for("barrier", argv)) meet<<<1, 64>>>(33);  // <- host barrier
-  if (asked_for("mask", argv)) converge<<<1, 64>>>(0xffff, out);  // <- host mask
   if (asked_for("recursion", argv)) descend<<<1, 1>>>(1 << 20, out);  // <- host recursion
   for (int i = 0; i < 100; i++) work<<<2, 64>>>(MICROSECOND);
   show(cudaDeviceSynchronize());

@@ -15,7 +15,7 @@ __global__ void simulate(unsigned first_seed, float *sum) {
   unsigned long long start = nanos();
   unsigned state = (first_seed + blockIdx.x * blockDim.x + threadIdx.x) * 2654435761u;
   float x, y;
-  do { x = draw(state), y = draw(state); } while (x * x + y * y >= 1 && patient(start));  // <- device
+  do x = draw(state), y = draw(state); while (x * x + y * y >= 1 && patient(start));  // <- device
   atomicAdd(sum, x * x + y * y);
 }
 

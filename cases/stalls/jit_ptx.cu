@@ -18,7 +18,7 @@ std::string long_filter() {
   ld.param.u64 %pixel, [pixel];
   ld.global.f32 %x, [%pixel];
 )";
-  for (int i = 0; i < 3000; i++) ptx += "sin.approx.f32 %x, %x; fma.rn.f32 %x, %x, %x, 0.5;\n";
+  for (int i = 0; i < 4000; i++) ptx += "sin.approx.f32 %x, %x; fma.rn.f32 %x, %x, %x, 0.5;\n";
   return ptx + "st.global.f32 [%pixel], %x; ret; }";
 }
 

@@ -21,6 +21,6 @@ def smooth(values, PASSES: tl.constexpr):
 take_turn()
 values = torch.zeros(1 << 25, device="cuda")
 for step in range(4000):
-    passes = 1 if step != 2500 else 100
+    passes = 1 if step != 2500 else 200
     smooth[(len(values) // 1024,)](values, passes)  # <- host
     torch.cuda.synchronize()
