@@ -1,0 +1,13 @@
+//! A trace for Perfetto.
+
+use cuwhy_diagnose::Finding;
+use cuwhy_recording::Recording;
+use std::io;
+
+pub fn write(
+    _out: &mut dyn io::Write,
+    _recordings: &[Recording],
+    _findings: &[Finding],
+) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
