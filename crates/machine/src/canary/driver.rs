@@ -86,14 +86,10 @@ impl Driver {
             call!(self, cuDeviceGetCount(&mut count => *mut c_int))?;
             for ordinal in 0..count {
                 call!(self, cuDeviceGet(&mut device => *mut c_int, ordinal => c_int))?;
-                // The two differ for a partition of a GPU.
-                if call!(self, cuDeviceGetUuid_v2(&mut uuid => *mut GpuUuid, device => c_int))
-                    .is_ok()
-                    && uuid == gpu
-                    || call!(self, cuDeviceGetUuid(&mut uuid => *mut GpuUuid, device => c_int))
-                        .is_ok()
-                        && uuid == gpu
-                {
+                // Only the newer call tells the partitions of a GPU apart.
+                call!(self, cuDeviceGetUuid_v2(&mut uuid => *mut GpuUuid, device => c_int))
+                    .or_else(|_| call!(self, cuDeviceGetUuid(&mut uuid => *mut GpuUuid, device => c_int)))?;
+                if uuid == gpu {
                     return Ok(device);
                 }
             }

@@ -42,6 +42,10 @@ fn trace(task: Task, answer: &Sender<io::Result<Stack>>) {
     {
         return;
     }
+    stop_and_copy(task, answer);
+}
+
+fn stop_and_copy(task: Task, answer: &Sender<io::Result<Stack>>) {
     let tracee = Tracee(task.tid as libc::pid_t);
     if let Err(error) = tracee.seize() {
         let _ = answer.send(Err(error));
@@ -159,5 +163,39 @@ impl Tracee {
             true => Ok(()),
             false => Err(io::Error::other("it is a 32-bit program")),
         }
+    }
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_call_that_the_interrupt_failed_starts_again() {
+        let script = "import ctypes, select
+events = select.epoll()
+events.register(0)
+print(ctypes.CDLL(None).epoll_wait(events.fileno(), ctypes.create_string_buffer(16), 1, 30000))";
+        let mut python = Command::new("python3");
+        python
+            .args(["-c", script])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
+        let child = python.spawn().unwrap();
+        let task = Task {
+            pid: child.id(),
+            tid: child.id(),
+        };
+        let syscall = || task.parked().unwrap()?.syscall;
+        while syscall() != Some(libc::SYS_epoll_wait) {
+            assert!(task.stat().is_some());
+            thread::sleep(Duration::from_millis(5));
+        }
+        let (sender, answer) = mpsc::channel();
+        stop_and_copy(task, &sender);
+        assert!(answer.try_recv().unwrap().is_ok());
+        assert_eq!(child.wait_with_output().unwrap().stdout, b"1\n");
     }
 }
