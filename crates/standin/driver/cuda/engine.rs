@@ -18,6 +18,8 @@ use std::time::Duration;
 const GIVE_UP_NS: u64 = 25_000 * MILLISECOND;
 /// From the GPU stopping to the error reaching the host.
 const FAULT_DELAY_NS: u64 = 150 * MILLISECOND;
+/// Load is promised this far ahead, so that it holds while the host is short of processors.
+const LOAD_LEASE_NS: u64 = 400 * MILLISECOND;
 const TICK_NS: u64 = MILLISECOND;
 
 pub type HostFunction = Arc<dyn Fn() + Send + Sync>;
@@ -168,7 +170,12 @@ impl Driver {
         };
         let when = |ready: bool| ready.then_some(Progress::DoneAt(now));
         if let Op::Run(_) | Op::Spin(_) = op {
-            self.clients[device]?.busy_at.set(now);
+            let end = match op {
+                Op::Run(length) => (began + length).min(now + LOAD_LEASE_NS),
+                _ => now + LOAD_LEASE_NS,
+            };
+            let busy_at = &self.clients[device]?.busy_at;
+            busy_at.set(end.max(busy_at.get()));
             let limit = gpu.watchdog_ns.get();
             let too_long = !matches!(op, Op::Run(length) if length <= limit);
             if limit != 0 && too_long && now > began + limit {
