@@ -38,7 +38,7 @@ run() {
   done
   step show benchmark "$dir/beside_cudarc" --bench
   step show memcheck compute-sanitizer --error-exitcode 1 --leak-check full \
-    "$dir/tests" --ignored --test-threads 1 "$eight_threads" tests::gpu::random
+    "$dir/tests" --ignored --test-threads 1 "$eight_threads" tests::gpu::{random,textures}
   return "$failed"
 }
 

@@ -19,7 +19,7 @@ type Triple = (In<Buffer<u32>>, Out<Buffer<u32>>);
 struct Kernels {
     add: Kernel<(InOut<Buffer<u32>>, u32)>,
     stall: Kernel<(InOut<Buffer<u32>>, u32)>,
-    triple: Kernel<Triple>,
+    triples: [Kernel<Triple>; 2],
     count_hits: Kernel<(InOut<Buffer<u64>>, u64, u64, u32)>,
 }
 
@@ -30,7 +30,7 @@ static KERNELS: LazyLock<Kernels> = LazyLock::new(|| {
         Kernels {
             add: module.kernel("add").declare(),
             stall: module.kernel("stall").declare(),
-            triple: module.kernel("triple").declare(),
+            triples: ["triple", "triple_too"].map(|name| module.kernel(name).declare()),
             count_hits: module.kernel("count_hits").declare(),
         }
     }
@@ -39,7 +39,8 @@ static KERNELS: LazyLock<Kernels> = LazyLock::new(|| {
 /// cudarc at its fastest: a stream of its own, and no tracking of buffers with events.
 struct Plain {
     stream: Arc<CudaStream>,
-    triple: CudaFunction,
+    /// The same kernel under two names.
+    triples: [CudaFunction; 2],
     from: CudaSlice<u32>,
     to: CudaSlice<u32>,
 }
@@ -51,22 +52,25 @@ impl Plain {
         unsafe { context.disable_event_tracking() };
         let (stream, module) = (context.new_stream()?, context.load_module(PTX.into())?);
         let (from, to) = (stream.alloc_zeros(256)?, stream.alloc_zeros(256)?);
-        let triple = module.load_function("triple")?;
+        let triples = [
+            module.load_function("triple")?,
+            module.load_function("triple_too")?,
+        ];
         Ok(Self {
             stream,
-            triple,
+            triples,
             from,
             to,
         })
     }
 
-    fn launch(&mut self) -> Outcome {
+    fn launch(&mut self, kernel: usize) -> Outcome {
         let shape = LaunchConfig {
             grid_dim: (1, 1, 1),
             block_dim: (256, 1, 1),
             shared_mem_bytes: 0,
         };
-        let mut launch = self.stream.launch_builder(&self.triple);
+        let mut launch = self.stream.launch_builder(&self.triples[kernel]);
         launch
             .arg(&self.from)
             .arg(&256usize)
@@ -77,8 +81,8 @@ impl Plain {
         Ok(())
     }
 
-    fn launch_and_wait(&mut self, launches: usize) -> Outcome {
-        (0..launches).try_for_each(|_| self.launch())?;
+    fn launch_and_wait(&mut self, launches: usize, kernels: usize) -> Outcome {
+        (0..launches).try_for_each(|index| self.launch(index % kernels))?;
         Ok(self.stream.synchronize()?)
     }
 }
@@ -107,13 +111,16 @@ fn race_launches(
     device: &Device,
     jobs: usize,
     launches: usize,
+    kernels: usize,
     pause: Duration,
 ) -> Outcome<[f64; 2]> {
     let mut plain = Plain::new()?;
     let (from, mut to) = (Buffer::zeroed(device, 256), Buffer::zeroed(device, 256));
     let mut ours = || {
         Ok(device.run((&from, &mut to), move |job, (from, to)| {
-            (0..launches).try_for_each(|_| job.launch(&KERNELS.triple, 256, (from, to)))
+            (0..launches).try_for_each(|index| {
+                job.launch(&KERNELS.triples[index % kernels], 256, (from, to))
+            })
         })?)
     };
     let repeat = |job: &mut dyn FnMut() -> Outcome| {
@@ -123,7 +130,7 @@ fn race_launches(
     let times = race(
         41,
         [
-            &mut || repeat(&mut || plain.launch_and_wait(launches)),
+            &mut || repeat(&mut || plain.launch_and_wait(launches, kernels)),
             &mut || repeat(&mut ours),
         ],
     )?;
@@ -131,11 +138,14 @@ fn race_launches(
 }
 
 fn launch(device: &Device) -> Outcome {
-    let [plain, ours] = race_launches(device, 1, 5000, Duration::ZERO)?.map(|time| time / 5000.0);
-    println!(
-        "a launch in a job: {ours:.2} µs, cudarc {plain:.2} µs: {:.3} times (target 1.1)",
-        ours / plain
-    );
+    for (kernels, what) in [(1, "one kernel"), (2, "two kernels in turn")] {
+        let times = race_launches(device, 1, 5000, kernels, Duration::ZERO)?;
+        let [plain, ours] = times.map(|time| time / 5000.0);
+        let ratio = ours / plain;
+        println!(
+            "a launch in a job, {what}: {ours:.2} µs, cudarc {plain:.2} µs: {ratio:.3} times (target 1.1)"
+        );
+    }
     Ok(())
 }
 
@@ -145,16 +155,17 @@ fn events(_: &Device) -> Outcome {
     let event = marked.stream.context().new_event(None)?;
     let mut with_events = || {
         for _ in 0..5000 {
-            marked.launch()?;
+            marked.launch(0)?;
             event.record(&marked.stream)?;
         }
-        marked.launch_and_wait(0)
+        marked.launch_and_wait(0, 1)
     };
     let [bare, marked] = race(
         21,
-        [&mut || seconds(|| bare.launch_and_wait(5000)), &mut || {
-            seconds(&mut with_events)
-        }],
+        [
+            &mut || seconds(|| bare.launch_and_wait(5000, 1)),
+            &mut || seconds(&mut with_events),
+        ],
     )?;
     println!(
         "cudarc with an event after each launch: {:.3} times",
@@ -164,12 +175,12 @@ fn events(_: &Device) -> Outcome {
 }
 
 fn round_trip(device: &Device) -> Outcome {
-    let [plain, ours] = race_launches(device, 1000, 1, Duration::ZERO)?;
+    let [plain, ours] = race_launches(device, 1000, 1, 1, Duration::ZERO)?;
     println!(
         "submit, launch and wait: {ours:.2} µs, cudarc {plain:.2} µs: {:+.2} µs (target 5)",
         ours - plain
     );
-    let [plain, ours] = race_launches(device, 1, 1, Duration::from_millis(5))?;
+    let [plain, ours] = race_launches(device, 1, 1, 1, Duration::from_millis(5))?;
     println!(
         "the same after 5 ms of rest: {ours:.2} µs, cudarc {plain:.2} µs: {:+.2} µs",
         ours - plain

@@ -16,6 +16,11 @@ extern "C" __global__ void triple(const unsigned* from, size_t from_len, unsigne
   if (u64 i = thread_index(); i < from_len && i < to_len) to[i] = 3 * from[i];
 }
 
+// The same under another name, for the benchmark to alternate with.
+extern "C" __global__ void triple_too(const unsigned* from, size_t from_len, unsigned* to, size_t to_len) {
+  if (u64 i = thread_index(); i < from_len && i < to_len) to[i] = 3 * from[i];
+}
+
 // The scale and the offset.
 __constant__ float levels[2];
 

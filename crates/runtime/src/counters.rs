@@ -69,6 +69,11 @@ counters! {
 pub(crate) struct Count(AtomicU64);
 
 impl Count {
+    /// Adds one without the cost of an atomic addition. Only one thread may count this way.
+    pub fn tick(&self) {
+        self.0.store(self.0.load(Relaxed) + 1, Relaxed);
+    }
+
     pub fn add(&self, amount: usize) {
         self.0.fetch_add(amount as u64, Relaxed);
     }

@@ -84,7 +84,11 @@ impl Core {
         }
     }
 
+    #[inline]
     pub fn status(&self) -> Result<()> {
+        if !(self.context.is_broken() || self.jobs.is_late() || self.mover.is_late()) {
+            return Ok(());
+        }
         let refusal = self.fault().or_else(|| self.jobs.refusal());
         refusal.or_else(|| self.mover.refusal()).map_or(Ok(()), Err)
     }

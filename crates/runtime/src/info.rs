@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-/// A device's name and limits. The CPU device has the launch limits that every supported GPU has,
-/// so that a bad launch fails in tests that have no GPU.
+/// A device's name and limits. The CPU device has the launch limits of the largest GPUs, so that a
+/// launch that no GPU would take also fails in tests that have none.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DeviceInfo {
@@ -48,7 +48,7 @@ impl DeviceInfo {
             max_block_threads: 1024,
             max_block: [1024, 1024, 64],
             max_grid: [i32::MAX as u32, 65_535, 65_535],
-            max_shared_bytes: 64 << 10,
+            max_shared_bytes: 227 << 10,
             max_texture: [131_072, 65_000],
         }
     }

@@ -10,7 +10,8 @@ use crate::backend::{Executor, Raw, Route};
 use crate::launch::constants::Constants;
 use crate::memory::storage::{Place, Storage};
 use crate::schedule::engine::Engine;
-use crate::schedule::lane::{Fence, Label, LaneKind};
+use crate::schedule::label::Label;
+use crate::schedule::lane::{Fence, LaneKind};
 use crate::schedule::ticket::Ticket;
 use crate::schedule::worker;
 use crate::{Buffer, Device, Error, Memory, Pod, Progress, Result};
@@ -128,17 +129,15 @@ impl Job {
         if bytes.is_empty() {
             return Ok(());
         }
-        let (here, whole) = (Place::Device(&self.device), bytes.len() == to.bytes());
-        let source = from.valid_at(here)?;
-        let to = Storage::exclusive(to, whole)?;
-        let target = to.writable_on(&self.device, whole)?;
+        let (source, whole) = (from.readable_on(&self.device)?, bytes.len() == to.bytes());
+        let mut target = Storage::exclusive(to, whole)?.writable_on(&self.device, whole)?;
         self.engine.copy(
             Route::Within,
-            (&source, bytes.start),
-            (&target, at),
+            (source, bytes.start),
+            (target.block(), at),
             bytes.len(),
         )?;
-        to.note_written(here);
+        target.commit();
         Ok(())
     }
 
@@ -175,15 +174,15 @@ impl Job {
 
     /// Records a timed event after all that is queued.
     fn stamp(&self) -> Result<Raw> {
-        let (engine, label) = (&self.engine, Label::Other("a timer"));
+        let (engine, label) = (&self.engine, &Label::Other("a timer"));
         let spare = engine.spare_timers.borrow_mut().pop();
-        let event = spare.map_or_else(|| engine.call(&label, |it| it.create_event(true)), Ok)?;
+        let event = spare.map_or_else(|| engine.call(label, |it| it.create_event(true)), Ok)?;
         for kind in [LaneKind::Upload, LaneKind::Download] {
             let lane = engine.lane(kind).clone();
             let number = lane.issued();
             engine.order_after(LaneKind::Compute, &Fence { lane, number })?;
         }
-        engine.issue(LaneKind::Compute, &label, |backend, stream| {
+        engine.issue(LaneKind::Compute, label, |backend, stream| {
             backend.record(event, stream)
         })?;
         Ok(event)

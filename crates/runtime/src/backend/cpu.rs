@@ -103,6 +103,10 @@ impl Backend for Cpu {
         Ok(true)
     }
 
+    fn is_idle(&self, _: Raw) -> Result<bool> {
+        Ok(true)
+    }
+
     fn make_wait(&self, _: Raw, _: Raw) -> Result<()> {
         Ok(())
     }

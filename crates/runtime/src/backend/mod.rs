@@ -61,6 +61,7 @@ pub(crate) trait Backend: std::any::Any + Send + Sync {
     fn create_event(&self, timed: bool) -> Result<Raw>;
     fn record(&self, event: Raw, stream: Raw) -> Result<()>;
     fn has_happened(&self, event: Raw) -> Result<bool>;
+    fn is_idle(&self, stream: Raw) -> Result<bool>;
     fn make_wait(&self, stream: Raw, event: Raw) -> Result<()>;
 
     /// Destroys the streams, events and modules, and lets go of the context.

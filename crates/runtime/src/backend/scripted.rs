@@ -24,6 +24,7 @@ pub(crate) struct Script {
     pub device_bytes: usize,
     pub frees: usize,
     pub loads: usize,
+    pub records: usize,
     pub closed: bool,
     broken: bool,
     /// Each stream's queue, and how many operations have left it.
@@ -114,6 +115,7 @@ impl Scripted {
     pub fn new(ordinal: u32) -> Self {
         let mut info = DeviceInfo::cpu(1);
         (info.name, info.cuda_ordinal) = ("Scripted".into(), Some(ordinal));
+        info.max_shared_bytes = 64 << 10;
         let (script, levels) = (Mutex::default(), heap_allocate(8).unwrap());
         Self {
             info,
@@ -214,6 +216,7 @@ impl Backend for Scripted {
 
     fn record(&self, event: Raw, stream: Raw) -> Result<()> {
         self.enter("record", |script| {
+            script.records += 1;
             let (queue, done) = &script.streams[stream];
             script.events[event] = (stream, done + queue.len());
         })
@@ -223,6 +226,13 @@ impl Backend for Scripted {
         self.enter("query", |script| {
             let (stream, position) = script.events[event];
             script.run(stream, position)
+        })
+    }
+
+    fn is_idle(&self, stream: Raw) -> Result<bool> {
+        self.enter("query", |script| {
+            let (queue, done) = &script.streams[stream];
+            script.run(stream, done + queue.len())
         })
     }
 

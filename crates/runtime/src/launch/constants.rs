@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use crate::backend::{Executor, Route, Space};
 use crate::schedule::engine::Engine;
-use crate::schedule::lane::{Label, LaneKind};
+use crate::schedule::label::Label;
+use crate::schedule::lane::LaneKind;
 use crate::{Error, Job, Module, Pod, Result};
 
 /// CUDA's limit for a module's constant memory.
@@ -95,8 +96,8 @@ impl Engine {
         if let Some(&address) = self.core.constant_staging.get() {
             return Ok(address);
         }
-        let label = Label::Other("allocating memory");
-        let address = self.call(&label, |backend| {
+        let label = &Label::Other("allocating memory");
+        let address = self.call(label, |backend| {
             backend.allocate(Space::Host, STAGING_BYTES)
         })?;
         Ok(*self.core.constant_staging.get_or_init(|| address))
@@ -115,8 +116,8 @@ impl Engine {
         let from = self.constant_staging()? + staged.get();
         staged.set(staged.get() + length.next_multiple_of(16));
         // On the kernels' own lane, so that each launch sees the value that was set before it.
-        let label = Label::Other("setting a constant");
-        let sent = self.issue(LaneKind::Compute, &label, |backend, stream| {
+        let label = &Label::Other("setting a constant");
+        let sent = self.issue(LaneKind::Compute, label, |backend, stream| {
             // SAFETY: this part of the ring is not used again until the lane has drained, and the
             // variable has exactly this size.
             unsafe {

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::schedule::label::Label;
 use crate::{Constants, Dimensions, Error, ErrorKind, Module, Result, Signature};
 
 type Twin<S> = dyn for<'a> Fn(&Constants, <S as Signature>::Twin<'a>) -> Result<()> + Send + Sync;
@@ -11,8 +12,8 @@ type Twin<S> = dyn for<'a> Fn(&Constants, <S as Signature>::Twin<'a>) -> Result<
 #[derive(Clone)]
 pub(crate) struct Declared {
     pub module: Module,
-    pub name: Arc<str>,
-    pub parameter_sizes: Arc<[usize]>,
+    pub name: &'static str,
+    pub parameter_sizes: &'static [&'static [usize]],
     pub block: Option<[u32; 3]>,
     pub shared_bytes: usize,
 }
@@ -33,8 +34,8 @@ impl Module {
     pub fn kernel<S: Signature>(&self, name: &str) -> Declaration<S> {
         let declared = Declared {
             module: self.clone(),
-            name: name.into(),
-            parameter_sizes: S::SIZES.concat().into(),
+            name: Label::of_kernel(name).text(),
+            parameter_sizes: S::SIZES,
             block: None,
             shared_bytes: 0,
         };
@@ -85,7 +86,7 @@ impl<S: Signature> Declaration<S> {
 impl<S: Signature> Kernel<S> {
     /// The kernel's name in its module.
     pub fn name(&self) -> &str {
-        &self.declared.name
+        self.declared.name
     }
 
     /// The module, for its constants.

@@ -3,22 +3,26 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use super::kernel::Declared;
 use super::module::Code;
 use super::ptx::Outline;
 use crate::backend::{Executor, FunctionInfo, Raw};
 use crate::schedule::engine::Engine;
-use crate::schedule::lane::Label;
+use crate::schedule::label::Label;
 use crate::{Error, Module, Result};
 
 /// The shared memory that every kernel may have without asking.
 pub(super) const SHARED_WITHOUT_ASKING: usize = 48 << 10;
 
+/// The module, and the addresses of the static name and of the static sizes, with their number.
+type DeclarationKey = (u64, usize, usize, usize);
+
 #[derive(Default)]
 pub(crate) struct Modules {
     loaded: RefCell<BTreeMap<u64, Rc<Loaded>>>,
+    /// The declarations that were found to fit, so that a launch compares no names or sizes.
+    checked: RefCell<BTreeMap<DeclarationKey, Rc<Function>>>,
     /// How much of the constants' staging ring is in use.
     pub staged_bytes: Cell<usize>,
 }
@@ -26,7 +30,7 @@ pub(crate) struct Modules {
 pub(crate) struct Loaded {
     handle: Raw,
     outline: Option<Outline>,
-    functions: RefCell<BTreeMap<Arc<str>, Rc<Function>>>,
+    functions: RefCell<BTreeMap<String, Rc<Function>>>,
     variables: RefCell<BTreeMap<String, Variable>>,
 }
 
@@ -39,7 +43,7 @@ pub(super) struct Variable {
 
 pub(crate) struct Function {
     pub handle: Raw,
-    pub label: Label,
+    pub label: &'static Label,
     pub max_block_threads: u32,
     pub static_shared_bytes: usize,
     /// The dynamic shared memory that the driver now allows it.
@@ -76,7 +80,7 @@ impl Engine {
             .iter()
             .flat_map(|outline| outline.kernels.keys())
         {
-            self.look_up(&loaded, &name.as_str().into())?;
+            self.look_up(&loaded, name)?;
         }
         self.modules
             .loaded
@@ -87,20 +91,40 @@ impl Engine {
 
     /// The kernel on this device, with its declaration checked.
     pub fn function(&self, declared: &Declared) -> Result<Rc<Function>> {
-        let function = self.look_up(&*self.load(&declared.module)?, &declared.name)?;
-        match &function.parameter_sizes {
-            Some(sizes) if **sizes != *declared.parameter_sizes => Err(Error::invalid(format!(
-                "it takes {} parameters of {sizes:?} bytes, but its signature passes {} of {:?} bytes \
-                 (a buffer is a pointer and a size_t; an image is a pointer, a size_t and two ints)",
-                sizes.len(),
-                declared.parameter_sizes.len(),
-                declared.parameter_sizes,
-            ))),
-            _ => Ok(function),
+        let (name, sizes) = (declared.name, declared.parameter_sizes);
+        let key = (
+            declared.module.id(),
+            name.as_ptr().addr(),
+            sizes.as_ptr().addr(),
+            sizes.len(),
+        );
+        if let Some(function) = self.modules.checked.borrow().get(&key) {
+            return Ok(function.clone());
         }
+        let (function, passed) = (
+            self.look_up(&*self.load(&declared.module)?, name)?,
+            sizes.concat(),
+        );
+        if let Some(taken) = function
+            .parameter_sizes
+            .as_ref()
+            .filter(|taken| **taken != passed)
+        {
+            return Err(Error::invalid(format!(
+                "it takes {} parameters of {taken:?} bytes, but its signature passes {} of {passed:?} \
+                 (a buffer is a pointer and a size_t; an image is a pointer, a size_t and two ints)",
+                taken.len(),
+                passed.len(),
+            )));
+        }
+        self.modules
+            .checked
+            .borrow_mut()
+            .insert(key, function.clone());
+        Ok(function)
     }
 
-    fn look_up(&self, module: &Loaded, name: &Arc<str>) -> Result<Rc<Function>> {
+    fn look_up(&self, module: &Loaded, name: &str) -> Result<Rc<Function>> {
         if let Some(function) = module.functions.borrow().get(name) {
             return Ok(function.clone());
         }
@@ -109,12 +133,7 @@ impl Engine {
         let mut sizes = None;
         if let Some(outline) = &module.outline {
             let has = || format!("it has {:?}", outline.kernels.keys());
-            sizes.clone_from(
-                outline
-                    .kernels
-                    .get(&**name)
-                    .ok_or_else(|| missing(&has()))?,
-            );
+            sizes.clone_from(outline.kernels.get(name).ok_or_else(|| missing(&has()))?);
         }
         let info = match self.core.backend.executor() {
             Executor::Kernels(gpu) => self.call(&Label::Other("loading a kernel"), |_| {
@@ -133,7 +152,7 @@ impl Engine {
         };
         let function = Rc::new(Function {
             handle: info.handle,
-            label: Label::Kernel(name.clone()),
+            label: Label::of_kernel(name),
             max_block_threads: info.max_block_threads,
             static_shared_bytes: info.static_shared_bytes,
             allowed_shared_bytes: SHARED_WITHOUT_ASKING
@@ -145,7 +164,7 @@ impl Engine {
         module
             .functions
             .borrow_mut()
-            .insert(name.clone(), function.clone());
+            .insert(name.into(), function.clone());
         Ok(function)
     }
 
@@ -156,8 +175,8 @@ impl Engine {
         }
         let found = match (self.core.backend.executor(), &module.outline) {
             (Executor::Kernels(gpu), _) => {
-                let label = Label::Other("finding a constant");
-                let found = self.call(&label, |_| gpu.global(module.handle, name))?;
+                let label = &Label::Other("finding a constant");
+                let found = self.call(label, |_| gpu.global(module.handle, name))?;
                 found.map(|(address, bytes)| (address, Some(bytes)))
             }
             (_, Some(outline)) => outline.variables.get(name).map(|bytes| (0, *bytes)),

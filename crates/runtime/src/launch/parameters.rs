@@ -1,13 +1,11 @@
-//! A kernel's signature as a Rust type, and its arguments on their way to a launch.
+//! A kernel's signature as a Rust type.
 
 use std::marker::PhantomData;
-use std::sync::Arc;
 
-use crate::memory::block::Block;
-use crate::memory::storage::{Place, Storage};
+use super::arguments::{Access, Argument, Bound};
 use crate::memory::texture::TextureLayout;
 use crate::memory::{Layout, Stored};
-use crate::{Device, DeviceInfo, Error, Image, Memory, Pod, Result, Sampler, Sampling, Texel};
+use crate::{Device, Image, Memory, Pod, Result, Sampler, Sampling, Texel};
 
 /// The kernel reads this buffer or image. It is brought to the device first.
 pub struct In<M>(PhantomData<M>);
@@ -48,7 +46,7 @@ pub trait Parameter: Sealed + 'static {
     #[doc(hidden)]
     fn describe<'a>(argument: &'a mut Self::Argument<'_>) -> Argument<'a>;
     /// # Safety
-    /// `bound` came from `describe`, is settled in a CPU device's memory, and is used once.
+    /// `bound` came from `describe` and `bind`, is settled in a CPU device's memory, and is used once.
     #[doc(hidden)]
     unsafe fn for_twin<'a>(bound: &'a Bound<'_>) -> Self::Twin<'a>;
 }
@@ -63,9 +61,10 @@ pub trait Signature: SealedTuple + 'static {
     #[doc(hidden)]
     const SIZES: &[&[usize]];
     #[doc(hidden)]
-    fn describe<'a>(
+    fn bind<'a>(
         arguments: &'a mut Self::Arguments<'_>,
-    ) -> impl IntoIterator<Item = Argument<'a>>;
+        device: &Device,
+    ) -> Result<impl AsMut<[Bound<'a>]>>;
     /// # Safety
     /// As for [`Parameter::for_twin`].
     #[doc(hidden)]
@@ -76,84 +75,6 @@ pub trait Sealed {}
 pub trait SealedTuple {}
 /// A parameter that begins with a pointer.
 pub trait Pointer: Parameter {}
-
-pub struct Argument<'a> {
-    pub(super) access: Access<'a>,
-    pub(super) form: Form,
-}
-
-pub(super) enum Access<'a> {
-    Value(&'a [u8]),
-    Read(&'a Storage),
-    Write {
-        storage: &'a mut Arc<Storage>,
-        overwrites: bool,
-    },
-}
-
-/// How memory is shown to the kernel.
-#[derive(Clone, Copy)]
-pub(super) struct Form {
-    pub layout: Layout,
-    pub bare: bool,
-    pub texture: Option<TextureLayout>,
-}
-
-/// An argument that has its block on the device.
-pub struct Bound<'a> {
-    pub(super) value: &'a [u8],
-    pub(super) block: Option<Arc<Block>>,
-    pub(super) bytes: usize,
-    pub(super) written: Option<&'a mut Storage>,
-    pub(super) form: Form,
-    /// Where the kernel's parameters lie during the launch call.
-    pub(super) words: [u64; 4],
-}
-
-impl<'a> Argument<'a> {
-    fn new(layout: Layout, access: Access<'a>) -> Self {
-        let form = Form {
-            layout,
-            bare: false,
-            texture: None,
-        };
-        Self { access, form }
-    }
-
-    pub(super) fn check(&self, device: &DeviceInfo) -> Result<()> {
-        let layout @ Layout::Pitched(extent) = self.form.layout else {
-            return Ok(());
-        };
-        let (what, least, [width, height]) = match self.form.texture {
-            Some(_) => ("a texture", 1, device.max_texture),
-            None => ("an image argument", 0, [i32::MAX as usize; 2]),
-        };
-        if (least..=width).contains(&extent.width) && (least..=height).contains(&extent.height) {
-            return Ok(());
-        }
-        Err(Error::invalid(format!(
-            "{what} has {layout}, and the limits are {least}×{least} and {width}×{height}"
-        )))
-    }
-}
-
-impl Bound<'_> {
-    pub(super) fn settle(&self) -> Result<()> {
-        let settle = |block: &Arc<Block>| block.settle(self.written.is_some());
-        self.block.as_ref().map_or(Ok(()), settle)
-    }
-
-    pub(super) fn note_written(&mut self, device: &Device) {
-        if let Some(storage) = &mut self.written {
-            storage.note_written(Place::Device(device));
-        }
-    }
-
-    fn memory(&self) -> *mut [u8] {
-        let block = self.block.as_ref().expect("only a value has no block");
-        std::ptr::slice_from_raw_parts_mut(block.address() as *mut u8, self.bytes)
-    }
-}
 
 impl<T: Pod + Send> Sealed for T {}
 impl<T: Pod + Send> Parameter for T {
@@ -169,7 +90,8 @@ impl<T: Pod + Send> Parameter for T {
     }
 
     unsafe fn for_twin(bound: &Bound<'_>) -> T {
-        bytemuck::pod_read_unaligned(bound.value)
+        // SAFETY: the caller's promise.
+        bytemuck::pod_read_unaligned(unsafe { &*bound.memory() })
     }
 }
 
@@ -268,10 +190,12 @@ macro_rules! signature {
             type Twin<'a> = ($($item::Twin<'a>,)*);
             const SIZES: &[&[usize]] = &[$($item::SIZES),*];
 
-            fn describe<'a>(
+            #[inline]
+            fn bind<'a>(
                 arguments: &'a mut Self::Arguments<'_>,
-            ) -> impl IntoIterator<Item = Argument<'a>> {
-                [$($item::describe(&mut arguments.$index)),*]
+                device: &Device,
+            ) -> Result<impl AsMut<[Bound<'a>]>> {
+                Ok([$($item::describe(&mut arguments.$index).bind(device)?),*])
             }
 
             unsafe fn for_twin<'a>(bound: &'a [Bound<'_>]) -> Self::Twin<'a> {

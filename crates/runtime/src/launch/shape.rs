@@ -4,7 +4,7 @@ use super::kernel::Declared;
 use super::loaded::Function;
 use crate::backend::Executor;
 use crate::schedule::engine::Engine;
-use crate::schedule::lane::Label;
+use crate::schedule::label::Label;
 use crate::{DeviceInfo, Error, Result};
 
 const DEFAULT_BLOCK_THREADS: u32 = 256;
@@ -74,7 +74,8 @@ impl Geometry {
 }
 
 fn product(axes: [u32; 3]) -> u64 {
-    axes.into_iter().map(u64::from).fold(1, u64::saturating_mul)
+    let [x, y, z] = axes;
+    (u64::from(x) * u64::from(y)).saturating_mul(z.into())
 }
 
 impl From<usize> for Shape {
@@ -210,14 +211,15 @@ impl Shape {
         if bytes > function.allowed_shared_bytes.get()
             && let Executor::Kernels(gpu) = engine.core.backend.executor()
         {
-            let label = Label::Other("raising a kernel's shared memory");
-            engine.call(&label, |_| gpu.allow_shared_bytes(function.handle, bytes))?;
+            let label = &Label::Other("raising a kernel's shared memory");
+            engine.call(label, |_| gpu.allow_shared_bytes(function.handle, bytes))?;
             function.allowed_shared_bytes.set(bytes);
         }
         Ok(bytes)
     }
 }
 
+#[inline]
 fn check_axes(what: &str, unit: &str, sides: [u64; 3], limits: [u32; 3]) -> Result<()> {
     match (0..3).find(|&axis| sides[axis] > limits[axis].into()) {
         Some(axis) => Err(Error::invalid(format!(
@@ -236,8 +238,8 @@ fn occupancy(engine: &Engine, function: &Function, threads: u32, shared: usize) 
     };
     let (known_threads, known_shared, mut blocks) = function.occupancy.get();
     if (known_threads, known_shared) != (threads, shared) {
-        let label = Label::Other("asking for a kernel's occupancy");
-        blocks = engine.call(&label, |_| {
+        let label = &Label::Other("asking for a kernel's occupancy");
+        blocks = engine.call(label, |_| {
             gpu.blocks_per_multiprocessor(function.handle, threads, shared)
         })?;
         function.occupancy.set((threads, shared, blocks));

@@ -3,9 +3,11 @@
 use std::sync::{Arc, Mutex};
 
 use super::texture::TextureLayout;
+use super::uses::Uses;
 use crate::backend::{Backend, Executor, Gpu, Space, cpu};
 use crate::schedule::engine::Engine;
-use crate::schedule::lane::{Fence, Label, Lane};
+use crate::schedule::label::Label;
+use crate::schedule::lane::Fence;
 use crate::sync::lock;
 use crate::{Device, Result};
 
@@ -19,25 +21,8 @@ pub(crate) struct Allocation {
     pub bytes: usize,
     /// From the heap and not from the backend.
     pageable: bool,
-    uses: Mutex<Uses>,
+    uses: Uses,
     textures: Mutex<Vec<(TextureLayout, u64)>>,
-}
-
-#[derive(Default)]
-struct Uses {
-    write: Option<Fence>,
-    /// The last read on each lane since that write.
-    reads: Vec<Fence>,
-}
-
-impl Uses {
-    fn pending(&self, with_reads: bool) -> impl Iterator<Item = &Fence> {
-        let reads = self.reads.iter().filter(move |_| with_reads);
-        self.write
-            .iter()
-            .chain(reads)
-            .filter(|fence| !fence.has_passed())
-    }
 }
 
 impl Allocation {
@@ -51,9 +36,8 @@ impl Allocation {
     }
 
     pub fn is_idle_but_for(&self, worker: Option<u64>) -> bool {
-        let uses = lock(&self.uses);
-        uses.pending(true)
-            .all(|fence| Some(fence.lane.worker) == worker)
+        let mut pending = self.uses.conflicts(true).into_iter();
+        pending.all(|fence| Some(fence.lane.worker) == worker)
     }
 
     /// `backend` and `space` must be those of the pool that it came from.
@@ -104,17 +88,14 @@ impl Block {
         self.allocation.bytes
     }
 
-    /// What a read or a write must wait for. A lane keeps its own order, so its fences are left out.
-    pub fn conflicts(&self, writes: bool, lane: Option<&Arc<Lane>>) -> Vec<Fence> {
-        let uses = lock(&self.allocation.uses);
-        let elsewhere = |fence: &&Fence| lane.is_none_or(|lane| !Arc::ptr_eq(lane, &fence.lane));
-        uses.pending(writes).filter(elsewhere).cloned().collect()
+    pub fn uses(&self) -> &Uses {
+        &self.allocation.uses
     }
 
     /// Waits on the host until the block may be read, or written.
     #[track_caller]
     pub fn settle(&self, writes: bool) -> Result<()> {
-        for fence in self.conflicts(writes, None) {
+        for fence in self.uses().conflicts(writes) {
             fence.wait()?;
         }
         Ok(())
@@ -123,34 +104,7 @@ impl Block {
     /// Whether a late or broken device may go on using it for good.
     pub fn is_stranded(self: &Arc<Self>) -> bool {
         // A second owner is a mover that missed its deadline before it could issue its copy.
-        Arc::strong_count(self) > 1 || self.conflicts(true, None).iter().any(Fence::is_stranded)
-    }
-
-    /// Notes an operation that was ordered after the block's conflicts.
-    pub fn note_use(&self, lane: &Arc<Lane>, number: u64, writes: bool) {
-        let Uses { write, reads } = &mut *lock(&self.allocation.uses);
-        let on_lane = |fence: &&mut Fence| Arc::ptr_eq(&fence.lane, lane);
-        let known = match writes {
-            true => {
-                reads.clear();
-                write.iter_mut().find(on_lane)
-            }
-            false => reads.iter_mut().find(on_lane),
-        };
-        if let Some(fence) = known {
-            fence.number = number;
-            return;
-        }
-        let fence = Fence {
-            lane: lane.clone(),
-            number,
-        };
-        if writes {
-            *write = Some(fence);
-        } else {
-            reads.retain(|fence| !fence.has_passed());
-            reads.push(fence);
-        }
+        Arc::strong_count(self) > 1 || self.uses().conflicts(true).iter().any(Fence::is_stranded)
     }
 
     /// Makes room for the textures of one launch. Only the device's worker calls this.
@@ -159,8 +113,8 @@ impl Block {
             return Ok(());
         }
         engine.synchronize()?;
-        let label = Label::Other("destroying textures");
-        engine.call(&label, |_| self.allocation.destroy_textures(gpu))
+        let label = &Label::Other("destroying textures");
+        engine.call(label, |_| self.allocation.destroy_textures(gpu))
     }
 
     /// A texture over the block, made at first use. Only the device's worker calls this.
@@ -169,8 +123,8 @@ impl Block {
         if let Some((_, texture)) = lock(textures).iter().find(|(known, _)| *known == layout) {
             return Ok(*texture);
         }
-        let label = Label::Other("making a texture");
-        let texture = engine.call(&label, |_| gpu.create_texture(self.address(), &layout))?;
+        let label = &Label::Other("making a texture");
+        let texture = engine.call(label, |_| gpu.create_texture(self.address(), &layout))?;
         engine.core.tally.textures_created.add(1);
         lock(textures).push((layout, texture));
         Ok(texture)
@@ -180,6 +134,11 @@ impl Block {
 impl Drop for Block {
     fn drop(&mut self) {
         let allocation = std::mem::take(&mut self.allocation);
+        // Pooled, a stopgap would slow the transfers of a device that has recovered.
+        if allocation.pageable && allocation.is_idle_but_for(None) {
+            // SAFETY: it came from the heap, nothing uses it, and this was its only owner.
+            return unsafe { cpu::heap_free(allocation.address, allocation.bytes) };
+        }
         self.device.core().pool(self.space).put(allocation);
     }
 }

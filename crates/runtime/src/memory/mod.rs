@@ -12,6 +12,7 @@ pub(crate) mod pixels;
 pub(crate) mod pool;
 pub(crate) mod storage;
 pub(crate) mod texture;
+mod uses;
 
 use std::fmt;
 use std::sync::Arc;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::block::{Allocation, Block};
 use crate::backend::{Space, cpu};
 use crate::schedule::engine::Engine;
-use crate::schedule::lane::Label;
+use crate::schedule::label::Label;
 use crate::sync::lock;
 use crate::{Device, Error, ErrorKind, Result};
 
@@ -76,8 +76,8 @@ impl Engine {
 
     fn free(&self, space: Space, allocations: Vec<Allocation>) -> Result<()> {
         for allocation in allocations {
-            let label = Label::Other("freeing memory");
-            self.call(&label, |backend| allocation.free(backend, space))?;
+            let label = &Label::Other("freeing memory");
+            self.call(label, |backend| allocation.free(backend, space))?;
             self.core.tally.driver_frees.add(1);
             self.worker.note_progress();
         }
@@ -89,8 +89,8 @@ impl Engine {
         if pool.idle_bytes() > IDLE_BYTES_TO_KEEP {
             self.free(space, pool.take_idle_for(STALE_AFTER))?;
         }
-        let label = Label::Other("allocating memory");
-        let allocate = || self.call(&label, |backend| backend.allocate(space, bytes));
+        let label = &Label::Other("allocating memory");
+        let allocate = || self.call(label, |backend| backend.allocate(space, bytes));
         let address = allocate().or_else(|error| match error.kind() {
             ErrorKind::OutOfMemory => self.trim(space).and_then(|()| allocate()),
             _ => Err(error),

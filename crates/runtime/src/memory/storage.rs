@@ -4,7 +4,9 @@
 //! borrow. The lock is never held across a wait or a driver call, so that one stuck device cannot
 //! keep a valid copy from being read.
 
-use std::sync::{Arc, Mutex};
+use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::{AtomicPtr, Ordering::*};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::block::Block;
 use crate::backend::{Route, Space};
@@ -31,6 +33,29 @@ pub struct Storage {
     home: Device,
     bytes: usize,
     state: Mutex<State>,
+    /// Null, or the block of a valid replica on a device. A launch finds it without the lock.
+    recent: AtomicPtr<Block>,
+}
+
+/// A device's block that is about to be written. Nothing changes before [`commit`](Self::commit).
+pub(crate) struct Writing<'a> {
+    storage: &'a mut Storage,
+    block: NonNull<Block>,
+}
+
+impl Writing<'_> {
+    pub fn block(&self) -> &Block {
+        // SAFETY: a replica of the storage owns the block, and `commit` releases none.
+        unsafe { self.block.as_ref() }
+    }
+
+    /// Makes the block the only valid copy.
+    #[inline]
+    pub fn commit(&mut self) {
+        let place = self.block().device.core().id;
+        self.storage.become_only(Contents::Written, Some(place));
+        *self.storage.recent.get_mut() = self.block.as_ptr();
+    }
 }
 
 struct State {
@@ -79,16 +104,6 @@ impl State {
         });
         &mut self.replicas[index]
     }
-
-    fn become_only(&mut self, contents: Contents, valid: Option<u64>) {
-        self.contents = contents;
-        for replica in &mut self.replicas {
-            replica.validity = match Some(replica.place) == valid {
-                true => Validity::Valid,
-                false => Validity::Stale,
-            };
-        }
-    }
 }
 
 fn still_read() -> Error {
@@ -104,6 +119,7 @@ impl Storage {
             home: home.clone(),
             bytes,
             state,
+            recent: AtomicPtr::default(),
         })
     }
 
@@ -137,7 +153,7 @@ impl Storage {
     pub(crate) fn reset(this: &mut Arc<Self>, bytes: usize) {
         let this = Self::detach(this);
         this.bytes = bytes;
-        lock(&this.state).become_only(Contents::Zeros, None);
+        this.become_only(Contents::Zeros, None);
     }
 
     pub(crate) fn truncate(&mut self, bytes: usize) {
@@ -197,16 +213,45 @@ impl Storage {
         filled
     }
 
-    /// A block to write on `device`, which holds the contents unless the write `overwrites` them. It
-    /// changes nothing until [`note_written`](Self::note_written).
-    #[track_caller]
-    pub(crate) fn writable_on(&mut self, device: &Device, overwrites: bool) -> Result<Arc<Block>> {
-        let block = self.writable_at(Place::Device(device), overwrites)?;
-        // An owner besides the replica and `block` is a late mover, which has yet to read it.
-        match Arc::strong_count(&block) {
-            2 => Ok(block),
-            _ => Err(still_read()),
+    fn recent_on(&self, device: &Device) -> Option<&Block> {
+        // SAFETY: the replica stays valid, and keeps its block, until the next exclusive borrow. That
+        // clears the pointer if it invalidates the replica.
+        let recent = unsafe { self.recent.load(Acquire).as_ref() };
+        recent.filter(|block| block.device == *device)
+    }
+
+    /// As [`valid_at`](Self::valid_at), at the speed that a launch needs.
+    #[inline]
+    pub(crate) fn readable_on(&self, device: &Device) -> Result<&Block> {
+        if let Some(block) = self.recent_on(device) {
+            return Ok(block);
         }
+        let block = Arc::as_ptr(&self.valid_at(Place::Device(device))?);
+        self.recent.store(block.cast_mut(), Release);
+        // SAFETY: as in `recent_on`.
+        Ok(unsafe { &*block })
+    }
+
+    /// A block to write on `device`, which holds the contents unless the write `overwrites` them.
+    #[inline]
+    pub(crate) fn writable_on(&mut self, device: &Device, overwrites: bool) -> Result<Writing<'_>> {
+        if self.recent_on(device).is_none() {
+            self.writable_at(Place::Device(device), overwrites)?;
+        }
+        let block = self
+            .state_mut()
+            .replica(Place::Device(device))
+            .block
+            .as_ref();
+        // A second owner is a late mover, which has yet to read it.
+        let block = block
+            .filter(|block| Arc::strong_count(block) == 1)
+            .ok_or_else(still_read)?;
+        let block = NonNull::from(&**block);
+        Ok(Writing {
+            storage: self,
+            block,
+        })
     }
 
     #[track_caller]
@@ -226,12 +271,21 @@ impl Storage {
         Ok(block)
     }
 
-    pub(crate) fn note_written(&mut self, place: Place) {
-        let state = self
-            .state
-            .get_mut()
-            .unwrap_or_else(|poison| poison.into_inner());
-        state.become_only(Contents::Written, Some(place.id()));
+    fn state_mut(&mut self) -> &mut State {
+        self.state.get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[inline]
+    fn become_only(&mut self, contents: Contents, valid: Option<u64>) {
+        *self.recent.get_mut() = null_mut();
+        let state = self.state_mut();
+        state.contents = contents;
+        for replica in &mut state.replicas {
+            replica.validity = match Some(replica.place) == valid {
+                true => Validity::Valid,
+                false => Validity::Stale,
+            };
+        }
     }
 
     #[track_caller]
@@ -248,7 +302,7 @@ impl Storage {
         let this = Self::exclusive(this, overwrites)?;
         drop(this.writable_at(Place::Host, overwrites)?);
         let block = this.unshared_host_block(overwrites)?;
-        this.note_written(Place::Host);
+        this.become_only(Contents::Written, Some(Place::Host.id()));
         // SAFETY: the block holds `bytes` initialised bytes that no device uses, and the slice keeps
         // the exclusive borrow.
         Ok(unsafe { std::slice::from_raw_parts_mut(block.address() as *mut u8, this.bytes) })

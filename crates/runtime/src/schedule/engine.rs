@@ -5,7 +5,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::lane::{Fence, Label, Lane, LaneKind};
+use super::label::Label;
+use super::lane::{Fence, Lane, LaneKind};
+use super::marks::Streak;
 use super::worker::Worker;
 use crate::backend::{Backend, Raw, Route};
 use crate::device::Core;
@@ -25,6 +27,7 @@ pub(crate) struct Engine {
     pub spare_timers: RefCell<Vec<Raw>>,
     /// For each pair of lanes, the last operation of the second that the first was made to wait for.
     awaited: [[Cell<u64>; 3]; 3],
+    streak: Streak,
 }
 
 impl Engine {
@@ -39,6 +42,7 @@ impl Engine {
             modules: Modules::default(),
             spare_timers: RefCell::default(),
             awaited: Default::default(),
+            streak: Streak::default(),
         };
         CURRENT.with(|current| current.get_or_init(|| Rc::new(engine)).clone())
     }
@@ -55,7 +59,7 @@ impl Engine {
     /// Makes a call that a miss can name, and that breaks the device if it reports a fault.
     pub fn call<T>(
         &self,
-        label: &Label,
+        label: &'static Label,
         call: impl FnOnce(&dyn Backend) -> Result<T>,
     ) -> Result<T> {
         self.core.status()?;
@@ -70,7 +74,7 @@ impl Engine {
     pub fn issue(
         &self,
         kind: LaneKind,
-        label: &Label,
+        label: &'static Label,
         operation: impl FnOnce(&dyn Backend, Raw) -> Result<()>,
     ) -> Result<u64> {
         let lane = self.lane(kind);
@@ -78,23 +82,47 @@ impl Engine {
         if number - lane.ended() >= lane.depth() {
             self.wait_for(&self.core, lane, number - lane.depth() / 2)?;
         }
+        let stood_still = self.worker.take_nudge();
+        if stood_still || !self.streak.continues_with(label) {
+            self.mark_streak()?;
+            self.streak.restart(label);
+        }
         // A job that issues slowly and never waits must still be seen to make progress.
-        if self.worker.take_nudge() {
+        if stood_still {
             self.catch_up()?;
+        }
+        if let Some(proof) = self.streak.proof(number - 1)
+            && (lane.ended() >= proof || self.poll(&self.core, lane, proof)?)
+        {
+            self.streak.note_quick();
+            // Buffers whose uploads are known to have ended are cheaper to launch with.
+            self.follow(&self.core, self.lane(LaneKind::Upload))?;
         }
         if self.worker.is_drained() {
             self.worker.note_progress();
         }
         self.call(label, |backend| {
             operation(backend, lane.stream)?;
-            if let Err(error) = backend.record(lane.event(number), lane.stream) {
-                // The operation may run, so its memory must count as in use. The job's next call,
-                // or its end, reports the fault.
-                self.core.record_fault(label.blame(error));
-                return Ok(Fence::NEVER);
-            }
             lane.note_issued(number, label);
+            // The operation may run whatever happens now, so the caller must note its uses. The
+            // job's next call, or its end, reports the fault.
+            if self.streak.extend()
+                && let Err(error) = lane.mark(backend)
+            {
+                self.core.record_fault(error);
+            }
             Ok(number)
+        })
+    }
+
+    /// Gives the last launch an event, if it went without.
+    fn mark_streak(&self) -> Result<()> {
+        if !self.streak.is_quick() {
+            return Ok(());
+        }
+        let lane = self.lane(LaneKind::Compute);
+        self.call(&Label::Other("recording an event"), |backend| {
+            lane.mark(backend)
         })
     }
 
@@ -106,9 +134,13 @@ impl Engine {
         }
         let awaited = &self.awaited[kind as usize][fence.lane.kind as usize];
         if awaited.get() < fence.number && !fence.has_passed() {
-            let (stream, event) = (self.lane(kind).stream, fence.lane.event(fence.number));
-            let label = Label::Other("ordering two streams");
-            self.call(&label, |backend| backend.make_wait(stream, event))?;
+            self.mark_streak()?;
+            let label = &Label::Other("ordering two streams");
+            self.call(label, |backend| {
+                let mark = fence.lane.next_mark(fence.number);
+                let (_, event) = mark.expect("only a streak's launches lack an event");
+                backend.make_wait(self.lane(kind).stream, event)
+            })?;
             awaited.set(fence.number);
         }
         Ok(())
@@ -116,10 +148,11 @@ impl Engine {
 
     /// Orders a lane after the block's writer, and after its readers too if it will write.
     pub fn order_use(&self, kind: LaneKind, block: &Block, writes: bool) -> Result<()> {
-        let conflicts = block.conflicts(writes, Some(self.lane(kind)));
-        conflicts
+        let conflicts = block.uses().conflicts(writes);
+        let mut elsewhere = conflicts
             .iter()
-            .try_for_each(|fence| self.order_after(kind, fence))
+            .filter(|it| !Arc::ptr_eq(&it.lane, self.lane(kind)));
+        elsewhere.try_for_each(|fence| self.order_after(kind, fence))
     }
 
     /// Queues a copy between two blocks, each with an offset.
@@ -135,34 +168,38 @@ impl Engine {
             return Ok(());
         }
         let tally = &self.core.tally;
-        let (kind, what, counts) = match route {
+        let (kind, label, counts) = match route {
             Route::Upload => (
                 LaneKind::Upload,
-                "a copy to the device",
+                &Label::Other("a copy to the device"),
                 Some((&tally.uploads, &tally.uploaded_bytes)),
             ),
             Route::Download => (
                 LaneKind::Download,
-                "a copy to the host",
+                &Label::Other("a copy to the host"),
                 Some((&tally.downloads, &tally.downloaded_bytes)),
             ),
             Route::From(_) => (
                 LaneKind::Upload,
-                "a copy from another device",
+                &Label::Other("a copy from another device"),
                 Some((&tally.peer_copies, &tally.peer_bytes)),
             ),
-            Route::Within => (LaneKind::Compute, "a copy within the device", None),
+            Route::Within => (
+                LaneKind::Compute,
+                &Label::Other("a copy within the device"),
+                None,
+            ),
         };
         self.order_use(kind, from, false)?;
         self.order_use(kind, to, true)?;
         let (source, target) = (from.address() + from_offset, to.address() + to_offset);
-        let number = self.issue(kind, &Label::Other(what), |backend, stream| {
+        let number = self.issue(kind, label, |backend, stream| {
             // SAFETY: the ranges lie in their blocks, and the lane follows every conflicting use.
             // The uses noted below keep the memory alive and others away.
             unsafe { backend.copy(stream, route, source, target, bytes) }
         })?;
-        from.note_use(self.lane(kind), number, false);
-        to.note_use(self.lane(kind), number, true);
+        from.uses().note_other(self.lane(kind), number, false);
+        to.uses().note_other(self.lane(kind), number, true);
         if let Some((copies, copied_bytes)) = counts {
             copies.add(1);
             copied_bytes.add(bytes);
@@ -172,13 +209,13 @@ impl Engine {
 
     pub fn zero(&self, block: &Block, bytes: usize) -> Result<()> {
         assert!(bytes <= block.bytes());
-        let (kind, label) = (LaneKind::Compute, Label::Other("zeroing a buffer"));
+        let (kind, label) = (LaneKind::Compute, &Label::Other("zeroing a buffer"));
         self.order_use(kind, block, true)?;
-        let number = self.issue(kind, &label, |backend, stream| {
+        let number = self.issue(kind, label, |backend, stream| {
             // SAFETY: as in `copy`.
             unsafe { backend.zero(stream, block.address(), bytes) }
         })?;
-        block.note_use(self.lane(kind), number, true);
+        block.uses().note_other(self.lane(kind), number, true);
         Ok(())
     }
 
@@ -207,6 +244,8 @@ impl Engine {
         for lane in &self.worker.lanes {
             self.wait_for(&self.core, lane, lane.issued())?;
         }
+        // The next launches may be given quite other work.
+        self.streak.restart(&Label::Other("a wait"));
         self.core.status()
     }
 
@@ -233,10 +272,9 @@ impl Engine {
     }
 
     fn poll(&self, owner: &Core, lane: &Lane, number: u64) -> Result<bool> {
-        let answer = owner.backend.has_happened(lane.event(number));
+        let answer = lane.poll(&*owner.backend, number);
         let ended = answer.map_err(|error: Error| owner.record_fault(error))?;
         if ended {
-            lane.note_ended(number);
             self.worker.note_progress();
         }
         Ok(ended)

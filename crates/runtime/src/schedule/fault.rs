@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use super::lane::Label;
+use super::label::Label;
 use crate::device::Core;
 use crate::sync::lock;
 use crate::{Error, ErrorKind};
@@ -30,6 +30,10 @@ impl Context {
     pub fn devices(&self) -> Vec<Arc<Core>> {
         let devices = lock(&self.devices);
         devices.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.fault.get().is_some()
     }
 
     pub fn refusal(&self) -> Option<Error> {

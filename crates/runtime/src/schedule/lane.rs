@@ -1,13 +1,12 @@
 //! A stream whose operations are numbered, so that "has it ended?" is a comparison.
 
-use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::*};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use super::engine::Engine;
+use super::label::{Label, LabelCell};
 use crate::backend::{Backend, Raw};
 use crate::device::WeakDevice;
-use crate::sync::lock;
 use crate::{Device, Error, ErrorKind, Result};
 
 /// Each worker has one lane of each kind, which is how copies overlap with kernels.
@@ -18,31 +17,6 @@ pub(crate) enum LaneKind {
     Download,
 }
 
-/// What an operation is, for messages.
-#[derive(Clone, PartialEq)]
-pub(crate) enum Label {
-    Kernel(Arc<str>),
-    Other(&'static str),
-}
-
-impl Label {
-    pub fn blame(&self, error: Error) -> Error {
-        match self {
-            Self::Kernel(name) => error.in_kernel(name),
-            Self::Other(_) => error,
-        }
-    }
-}
-
-impl fmt::Display for Label {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Kernel(name) => write!(f, "the launch of `{name}`"),
-            Self::Other(what) => f.write_str(what),
-        }
-    }
-}
-
 /// Only the owning worker issues operations. Any worker may ask how far they have come.
 pub(crate) struct Lane {
     pub stream: Raw,
@@ -51,29 +25,40 @@ pub(crate) struct Lane {
     pub owner: OnceLock<WeakDevice>,
     /// A ring. An event is used again only once its operation has ended, so a late reader at worst
     /// waits for a later operation.
-    events: Vec<Raw>,
-    labels: Mutex<Vec<Label>>,
+    slots: Vec<Slot>,
     issued: AtomicU64,
     ended: AtomicU64,
 }
 
+struct Slot {
+    label: LabelCell,
+    event: Raw,
+    /// The operation after which the event was last recorded.
+    marks: AtomicU64,
+}
+
 impl Lane {
     pub fn new(backend: &dyn Backend, worker: u64, kind: LaneKind, depth: usize) -> Result<Self> {
-        let events = (0..depth).map(|_| backend.create_event(false));
+        assert!(depth.is_power_of_two());
+        let slot = |event| Slot {
+            label: LabelCell::default(),
+            event,
+            marks: AtomicU64::new(0),
+        };
+        let slots = (0..depth).map(|_| backend.create_event(false).map(slot));
         Ok(Self {
             stream: backend.create_stream()?,
             worker,
             kind,
             owner: OnceLock::new(),
-            events: events.collect::<Result<_>>()?,
-            labels: Mutex::new(vec![Label::Other(""); depth]),
+            slots: slots.collect::<Result<_>>()?,
             issued: AtomicU64::new(0),
             ended: AtomicU64::new(0),
         })
     }
 
     pub fn depth(&self) -> u64 {
-        self.events.len() as u64
+        self.slots.len() as u64
     }
 
     pub fn issued(&self) -> u64 {
@@ -85,28 +70,53 @@ impl Lane {
         self.ended.load(Acquire)
     }
 
-    pub fn event(&self, number: u64) -> Raw {
-        self.events[(number % self.depth()) as usize]
+    fn slot(&self, number: u64) -> &Slot {
+        &self.slots[number as usize & (self.slots.len() - 1)]
     }
 
-    pub fn note_issued(&self, number: u64, label: &Label) {
-        let slot = &mut lock(&self.labels)[(number % self.depth()) as usize];
-        if slot != label {
-            *slot = label.clone();
-        }
+    pub fn note_issued(&self, number: u64, label: &'static Label) {
+        self.slot(number).label.set(Some(label));
         self.issued.store(number, Release);
     }
 
-    pub fn note_ended(&self, number: u64) {
+    fn note_ended(&self, number: u64) {
         self.ended.fetch_max(number, AcqRel);
     }
 
+    /// Records an event after the last operation, unless it has one.
+    pub fn mark(&self, backend: &dyn Backend) -> Result<()> {
+        let number = self.issued();
+        let slot = self.slot(number);
+        if slot.marks.load(Relaxed) != number {
+            backend.record(slot.event, self.stream)?;
+            slot.marks.store(number, Release);
+        }
+        Ok(())
+    }
+
+    /// The first operation from `number` on that has an event, and that event.
+    pub fn next_mark(&self, number: u64) -> Option<(u64, Raw)> {
+        let marked =
+            (number..=self.issued()).find(|&it| self.slot(it).marks.load(Acquire) == it)?;
+        Some((marked, self.slot(marked).event))
+    }
+
+    /// Asks the device whether an issued operation has ended.
+    pub fn poll(&self, backend: &dyn Backend, number: u64) -> Result<bool> {
+        let issued = self.issued();
+        let (last, ended) = match self.next_mark(number) {
+            Some((marked, event)) => (marked, backend.has_happened(event)?),
+            None => (issued, backend.is_idle(self.stream)?),
+        };
+        if ended {
+            self.note_ended(last);
+        }
+        Ok(ended)
+    }
+
     /// The operations that were not seen to end, oldest first.
-    pub fn unfinished(&self) -> Vec<Label> {
-        let labels = lock(&self.labels);
-        let numbers = self.ended() + 1..=self.issued();
-        let label = |number| labels[(number % self.depth()) as usize].clone();
-        numbers.map(label).collect()
+    pub fn unfinished(&self) -> impl Iterator<Item = &'static Label> {
+        (self.ended() + 1..=self.issued()).filter_map(|number| self.slot(number).label.get())
     }
 }
 
@@ -118,9 +128,6 @@ pub(crate) struct Fence {
 }
 
 impl Fence {
-    /// The number of an operation whose end can never be known.
-    pub const NEVER: u64 = u64::MAX;
-
     pub fn has_passed(&self) -> bool {
         self.lane.ended() >= self.number
     }

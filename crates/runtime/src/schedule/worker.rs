@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use super::engine::Engine;
-use super::lane::{Label, Lane, LaneKind};
+use super::label::{Label, LabelCell};
+use super::lane::{Lane, LaneKind};
 use super::ticket::{Outcome, Ticket};
 use crate::backend::Backend;
 use crate::sync::{lock, spin_until, unique_id};
@@ -35,7 +36,7 @@ pub(crate) struct Worker {
     /// Whether `state.refusal` is set.
     late: AtomicBool,
     /// The backend call or twin that the thread is inside.
-    inside: Mutex<Option<Label>>,
+    inside: LabelCell,
 }
 
 /// No driver call and no user code runs under this lock.
@@ -63,7 +64,7 @@ pub(crate) struct Inside<'a>(&'a Worker);
 
 impl Drop for Inside<'_> {
     fn drop(&mut self) {
-        *lock(&self.0.inside) = None;
+        self.0.inside.set(None);
     }
 }
 
@@ -87,7 +88,7 @@ impl Worker {
             progress: AtomicU64::new(0),
             nudge: AtomicBool::new(false),
             late: AtomicBool::new(false),
-            inside: Mutex::default(),
+            inside: LabelCell::default(),
         })
     }
 
@@ -116,9 +117,9 @@ impl Worker {
         self.wake_watchdog.notify_one();
     }
 
+    #[cold]
     pub fn refusal(&self) -> Option<Error> {
-        let late = self.late.load(Acquire);
-        late.then(|| lock(&self.state).refusal.clone()).flatten()
+        lock(&self.state).refusal.clone()
     }
 
     pub fn set_refusal(&self, state: &mut State, refusal: Option<Error>) {
@@ -147,13 +148,13 @@ impl Worker {
         self.nudge.load(Relaxed) && self.nudge.swap(false, Relaxed)
     }
 
-    pub fn enter(&self, label: &Label) -> Inside<'_> {
-        *lock(&self.inside) = Some(label.clone());
+    pub fn enter(&self, label: &'static Label) -> Inside<'_> {
+        self.inside.set(Some(label));
         Inside(self)
     }
 
-    pub fn inside(&self) -> Option<Label> {
-        lock(&self.inside).clone()
+    pub fn inside(&self) -> Option<&'static Label> {
+        self.inside.get()
     }
 
     pub fn is_drained(&self) -> bool {
@@ -161,7 +162,7 @@ impl Worker {
     }
 
     /// The operations that were not seen to end, with the oldest launch first.
-    pub fn unfinished(&self) -> Vec<Label> {
+    pub fn unfinished(&self) -> Vec<&'static Label> {
         self.lanes
             .iter()
             .flat_map(|lane| lane.unfinished())

@@ -26,6 +26,8 @@ enum Anywhere {
 enum InJob {
     Host(Anywhere),
     Add(u32),
+    /// Enough launches of one kernel that some go without an event.
+    Streak(u32),
     TripleIntoNext,
     CopyIntoNext,
     CopyHalfIntoNext,
@@ -51,6 +53,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     let in_job = prop_oneof![
         4 => anywhere.clone().prop_map(InJob::Host),
         2 => any::<u32>().prop_map(InJob::Add),
+        1 => (30..70u32).prop_map(InJob::Streak),
         2 => Just(InJob::TripleIntoNext),
         1 => Just(InJob::CopyIntoNext),
         1 => Just(InJob::CopyHalfIntoNext),
@@ -156,7 +159,7 @@ impl World {
             _ => self.read_at(index, device),
         }
         match action {
-            InJob::Add(amount) => {
+            InJob::Add(amount) | InJob::Streak(amount) => {
                 let model = self.write_at(index, device).iter_mut();
                 model.for_each(|value| *value = value.wrapping_add(amount));
             }
@@ -174,6 +177,7 @@ impl World {
         let [this, next] = self.buffers.get_disjoint_mut([index, next]).unwrap();
         match action {
             InJob::Add(amount) => job.launch(&ADD, len, (this, amount)),
+            InJob::Streak(count) => (0..count).try_for_each(|_| job.launch(&ADD, len, (this, 1))),
             InJob::TripleIntoNext => job.launch(&TRIPLE, len, (this, next)),
             InJob::CopyIntoNext => job.copy(this, next),
             InJob::CopyHalfIntoNext => job.copy_range(this, 0..half, next, 1),
@@ -291,11 +295,11 @@ fn a_buffer_that_leaves_its_job_early_is_still_waited_for() -> Result<()> {
     let ((send, receive), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());
     let handle = runtime.device().submit(move |job| {
         let mut buffer = Buffer::from_slice(job, &[1, 2])?;
-        job.launch(&ADD, 2, (&mut buffer, 5))?;
+        (0..50).try_for_each(|_| job.launch(&ADD, 2, (&mut buffer, 1)))?;
         send.send(buffer).unwrap();
         Ok(released.recv().ok())
     });
-    assert_eq!(receive.recv().unwrap().read()?, [6, 7]);
+    assert_eq!(receive.recv().unwrap().read()?, [51, 52]);
     drop(release);
     handle.wait().map(drop)
 }

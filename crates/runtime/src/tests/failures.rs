@@ -10,7 +10,8 @@ fn a_miss_names_the_device_the_job_the_kernel_and_the_line() -> Result<()> {
     gpus.script(0).stalling = true;
     let (job, line) = (device.job("track").deadline(SHORT), line!() + 1);
     let result = job.run(&mut data, |job, data| {
-        job.launch(&ADD, 1, (data, 10))?;
+        // A streak shares events, and must not be blamed for what follows it.
+        (0..50).try_for_each(|_| job.launch(&ADD, 1, (data, 1)))?;
         job.launch(&STALL, 1, (data, 0))?;
         job.launch(&ADD, 1, (data, 100))
     });
@@ -31,7 +32,7 @@ fn a_miss_names_the_device_the_job_the_kernel_and_the_line() -> Result<()> {
 
     gpus.script(0).stalling = false;
     eventually(|| device.status().is_ok());
-    assert_eq!(data.read()?, [112]);
+    assert_eq!(data.read()?, [152]);
     Ok(())
 }
 

@@ -174,6 +174,51 @@ fn source_and_cubins_run_and_are_checked() -> Result<()> {
     Ok(())
 }
 
+const GATHER: &str = r#"
+struct Point { int x, y, unused; };
+extern "C" __global__ void gather(Point at, cudaTextureObject_t pairs, cudaTextureObject_t colours,
+    cudaTextureObject_t depths, const short* image, size_t pitch, int width, int height, float* out) {
+  out[0] = tex2D<float2>(pairs, at.x + 1.0f, at.y + 0.5f).y;
+  out[1] = tex2D<uchar4>(colours, at.x + 0.5f, at.y + 0.5f).z;
+  out[2] = tex2D<float>(depths, at.x + 0.5f, at.y + 0.5f);
+  out[3] = ((const short*)((const char*)image + at.y * pitch))[at.x];
+  out[4] = 10 * width + height;
+}"#;
+
+#[test]
+#[ignore = "needs a GPU and NVRTC"]
+fn every_kind_of_parameter_arrives() -> Result<()> {
+    type Gather = (
+        [i32; 3],
+        Texture<[f32; 2]>,
+        Texture<[u8; 4]>,
+        Texture<u16>,
+        In<Image<i16>>,
+        Bare<Out<Buffer<f32>>>,
+    );
+    // SAFETY: the one launch below has a point inside the image, and room for five results.
+    let gather = unsafe { Module::source(GATHER).kernel::<Gather>("gather").declare() };
+    let out = open("cuda:0").device().run(&gather, |job, gather| {
+        let pairs = Image::from_slice(job, 2, 2, &[[0.0; 2], [0.0; 2], [1.0, 2.0], [3.0, 4.0]])?;
+        let colours = Image::from_slice(job, 1, 2, &[[0; 4], [5, 6, 7, 8]])?;
+        let depths = Image::from_slice(job, 1, 2, &[0, u16::MAX])?;
+        let image = Image::from_slice(job, 1, 2, &[0, -9])?;
+        let (mut out, linear) = (Buffer::zeroed(job, 5), Sampling::LINEAR);
+        let arguments = (
+            [0, 1, 0],
+            (&pairs, linear),
+            (&colours, Sampling::NEAREST),
+            (&depths, linear),
+            &image,
+            &mut out,
+        );
+        job.launch(gather, Shape::grid(1).block(1), arguments)?;
+        Ok(out)
+    })?;
+    assert_eq!(out.read()?, [3.0, 7.0, 1.0, -9.0, 12.0]);
+    Ok(())
+}
+
 #[test]
 #[ignore = "needs a GPU"]
 fn the_timer_sees_a_kernel_and_a_full_gpu_is_no_fault() -> Result<()> {

@@ -125,6 +125,27 @@ fn even_the_cpu_device_checks_signatures_and_constants_against_ptx() {
 }
 
 #[test]
+fn only_a_streak_that_is_seen_to_be_quick_shares_events() -> Result<()> {
+    let (runtime, gpus) = scripted(1);
+    let gpus = Arc::new(gpus);
+    let events_for_400_launches = |stalling| {
+        runtime.device().run(&gpus, move |job, gpus| {
+            let mut data = Buffer::zeroed(job, 1);
+            job.upload(&data)?;
+            gpus.script(0).records = 0;
+            gpus.script(0).stalling = stalling;
+            (0..400).try_for_each(|_| job.launch(&STALL, 1, (&mut data, 0)))?;
+            gpus.script(0).stalling = false;
+            assert_eq!(data.read()?, [400]);
+            Ok(gpus.script(0).records)
+        })
+    };
+    assert!(events_for_400_launches(true)? >= 400);
+    assert!(events_for_400_launches(false)? < 300);
+    Ok(())
+}
+
+#[test]
 fn copies_check_their_sizes() {
     let runtime = open("cpu");
     let copy = |range: Option<std::ops::Range<usize>>, at| {

@@ -38,11 +38,10 @@ impl Gpus {
     }
 
     fn open(&self, builder: Builder) -> Runtime {
-        let openers = self
-            .0
-            .iter()
-            .cloned()
-            .map(|gpu| -> Opener { Box::new(|| Ok((gpu as _, Arc::default()))) });
+        let openers = self.0.iter().map(|gpu| -> Opener {
+            let gpu: Arc<dyn crate::backend::Backend> = gpu.clone();
+            Box::new(|| Ok((gpu, Arc::default())))
+        });
         builder
             .module(&samples::MODULE)
             .open(openers.collect())

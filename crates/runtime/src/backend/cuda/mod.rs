@@ -68,6 +68,17 @@ impl Cuda {
         })
     }
 
+    fn query(&self, name: &str, ask: impl FnOnce() -> u32) -> Result<bool> {
+        // A CPU device's worker may wait for this GPU.
+        if !HAS_CONTEXT.get() {
+            self.bind()?;
+        }
+        match ask() {
+            api::NOT_READY => Ok(false),
+            code => self.api.check(name, code).map(|()| true),
+        }
+    }
+
     fn context(&self) -> CUcontext {
         self.context as _
     }
@@ -226,15 +237,17 @@ impl Backend for Cuda {
     }
 
     fn has_happened(&self, event: Raw) -> Result<bool> {
-        // A CPU device's worker may wait for this GPU.
-        if !HAS_CONTEXT.get() {
-            self.bind()?;
-        }
         // SAFETY: the event lives until `close`.
-        match unsafe { (self.api.cuEventQuery)(event as _) } {
-            api::NOT_READY => Ok(false),
-            code => self.api.check("cuEventQuery", code).map(|()| true),
-        }
+        self.query("cuEventQuery", || unsafe {
+            (self.api.cuEventQuery)(event as _)
+        })
+    }
+
+    fn is_idle(&self, stream: Raw) -> Result<bool> {
+        // SAFETY: the stream lives until `close`.
+        self.query("cuStreamQuery", || unsafe {
+            (self.api.cuStreamQuery)(stream as _)
+        })
     }
 
     fn make_wait(&self, stream: Raw, event: Raw) -> Result<()> {

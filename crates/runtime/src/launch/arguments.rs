@@ -1,0 +1,168 @@
+//! One argument on its way from the caller to a kernel or a twin.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use crate::backend::Gpu;
+use crate::memory::Layout;
+use crate::memory::block::Block;
+use crate::memory::storage::{Storage, Writing};
+use crate::memory::texture::TextureLayout;
+use crate::schedule::engine::Engine;
+use crate::{Device, DeviceInfo, Error, Result};
+
+/// The most kernel parameters that one argument becomes.
+pub(super) const MAX_WORDS: usize = 4;
+
+pub struct Argument<'a> {
+    access: Access<'a>,
+    pub(super) form: Form,
+}
+
+pub(super) enum Access<'a> {
+    Value(&'a [u8]),
+    Read(&'a Storage),
+    Write {
+        storage: &'a mut Arc<Storage>,
+        overwrites: bool,
+    },
+}
+
+/// How memory is shown to the kernel.
+#[derive(Clone, Copy)]
+pub(super) struct Form {
+    pub layout: Layout,
+    pub bare: bool,
+    pub texture: Option<TextureLayout>,
+}
+
+/// An argument that has its block on the device.
+pub struct Bound<'a> {
+    held: Held<'a>,
+    bytes: usize,
+    pub(super) form: Form,
+    /// Where the kernel's parameters lie during the launch call.
+    words: [u64; MAX_WORDS],
+}
+
+enum Held<'a> {
+    Value(&'a [u8]),
+    Read(&'a Block),
+    Write(Writing<'a>),
+}
+
+impl<'a> Argument<'a> {
+    #[inline]
+    pub(super) fn new(layout: Layout, access: Access<'a>) -> Self {
+        let form = Form {
+            layout,
+            bare: false,
+            texture: None,
+        };
+        Self { access, form }
+    }
+
+    /// Brings what the kernel reads to the device, and finds room for what it overwrites.
+    #[inline(always)]
+    pub(super) fn bind(self, device: &Device) -> Result<Bound<'a>> {
+        if let Layout::Pitched(_) = self.form.layout {
+            self.form.check_sides(device.info())?;
+        }
+        let (bytes, held) = match self.access {
+            Access::Value(value) => (value.len(), Held::Value(value)),
+            Access::Read(storage) => (storage.bytes(), Held::Read(storage.readable_on(device)?)),
+            Access::Write {
+                storage,
+                overwrites,
+            } => {
+                let storage = Storage::exclusive(storage, overwrites)?;
+                (
+                    storage.bytes(),
+                    Held::Write(storage.writable_on(device, overwrites)?),
+                )
+            }
+        };
+        Ok(Bound {
+            held,
+            bytes,
+            form: self.form,
+            words: [0; MAX_WORDS],
+        })
+    }
+}
+
+impl Form {
+    fn check_sides(&self, device: &DeviceInfo) -> Result<()> {
+        let (layout, extent) = (self.layout, self.layout.extent());
+        let (what, least, [width, height]) = match self.texture {
+            Some(_) => ("a texture", 1, device.max_texture),
+            None => ("an image argument", 0, [i32::MAX as usize; 2]),
+        };
+        if (least..=width).contains(&extent.width) && (least..=height).contains(&extent.height) {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "{what} has {layout}, and the limits are {least}×{least} and {width}×{height}"
+        )))
+    }
+}
+
+impl Bound<'_> {
+    /// The block, and whether the launch writes it.
+    pub(super) fn block(&self) -> Option<(&Block, bool)> {
+        match &self.held {
+            Held::Value(_) => None,
+            Held::Read(block) => Some((block, false)),
+            Held::Write(writing) => Some((writing.block(), true)),
+        }
+    }
+
+    pub(super) fn commit(&mut self) {
+        if let Held::Write(writing) = &mut self.held {
+            writing.commit();
+        }
+    }
+
+    pub(super) fn memory(&self) -> *mut [u8] {
+        let start = match &self.held {
+            Held::Value(value) => value.as_ptr().cast_mut(),
+            Held::Read(block) => block.address() as *mut u8,
+            Held::Write(writing) => writing.block().address() as *mut u8,
+        };
+        std::ptr::slice_from_raw_parts_mut(start, self.bytes)
+    }
+
+    /// Passes on a pointer to each of the kernel parameters that it becomes.
+    pub(super) fn marshal(
+        &mut self,
+        engine: &Engine,
+        gpu: &dyn Gpu,
+        mut parameter: impl FnMut(*mut c_void),
+    ) -> Result<()> {
+        let Some((block, _)) = self.block() else {
+            parameter(self.memory().cast());
+            return Ok(());
+        };
+        let address = block.address() as u64;
+        // Every CUDA host is little-endian, so an `int` is the start of its word.
+        let (words, count) = match (self.form.texture, self.form.layout) {
+            (Some(texture), _) => ([block.texture(engine, gpu, texture)?, 0, 0, 0], 1),
+            _ if self.form.bare => ([address, 0, 0, 0], 1),
+            (_, Layout::Flat { len }) => ([address, len as u64, 0, 0], 2),
+            (_, Layout::Pitched(it)) => (
+                [
+                    address,
+                    it.pitch_bytes as u64,
+                    it.width as u64,
+                    it.height as u64,
+                ],
+                4,
+            ),
+        };
+        self.words = words;
+        for word in &self.words[..count] {
+            parameter(std::ptr::from_ref(word).cast_mut().cast());
+        }
+        Ok(())
+    }
+}
