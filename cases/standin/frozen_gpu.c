@@ -1,6 +1,7 @@
 // The whole GPU freezes for a second, which shows at once in an allocation, a 4-byte copy and a
 // short kernel. A loop on the other GPU goes on.
 // flags: --stall-after 400ms
+// env: STANDIN_STATE=.
 // variant: canary
 // flags: --canary
 // expect: gpu-contention severity=warning

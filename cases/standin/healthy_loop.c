@@ -9,6 +9,7 @@
 // args: no_events_left
 // variant: canary
 // flags: --canary
+// env: STANDIN_STATE=.
 // variant: timing
 // flags: --timing
 #include "standin.h"

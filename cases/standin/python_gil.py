@@ -7,7 +7,6 @@ import signal
 from standin import SHAPE, arguments, kernel, ok, use_device
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 def publish(_: int) -> None:
     print("published")
 
@@ -15,10 +14,11 @@ def publish(_: int) -> None:
 signal.alarm(25)
 use_device(0)
 reduce = kernel("reduce() run 20000")
+callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(publish)
 print("waiting", flush=True)
 
 # From here on the GIL is never released.
 holding_gil = ctypes.PyDLL("libcuda.so.1")
 ok(holding_gil.cuLaunchKernel(reduce, *SHAPE, None, arguments(), None))
-ok(holding_gil.cuLaunchHostFunc(None, publish, None))
+ok(holding_gil.cuLaunchHostFunc(None, callback, None))
 ok(holding_gil.cuCtxSynchronize())
