@@ -149,27 +149,37 @@ fn launch(device: &Device) -> Outcome {
     Ok(())
 }
 
-/// The part of a launch's cost that is the driver's: the event by which its end is known.
-fn events(_: &Device) -> Outcome {
-    let (mut bare, mut marked) = (Plain::new()?, Plain::new()?);
-    let event = marked.stream.context().new_event(None)?;
+/// What bounds the ratios above: the driver's cost of an event, and of being on another thread.
+fn floors(device: &Device) -> Outcome {
+    let (mut bare, mut marked, mut lent) = (Plain::new()?, Plain::new()?, Some(Plain::new()?));
+    let events = (0..512).map(|_| marked.stream.context().new_event(None));
+    let events: Vec<_> = events.collect::<Result<_, _>>()?;
     let mut with_events = || {
-        for _ in 0..5000 {
+        for event in events.iter().cycle().take(5000) {
             marked.launch(0)?;
             event.record(&marked.stream)?;
         }
         marked.launch_and_wait(0, 1)
     };
-    let [bare, marked] = race(
-        21,
+    let mut in_a_job = || {
+        Ok(device.run(&mut lent, |_, plain| {
+            let launched = plain
+                .iter_mut()
+                .try_for_each(|plain| plain.launch_and_wait(5000, 1));
+            launched.map_err(|error| cuwhy_runtime::Error::other(error.to_string()))
+        })?)
+    };
+    let [bare, marked, in_a_job] = race(
+        31,
         [
             &mut || seconds(|| bare.launch_and_wait(5000, 1)),
             &mut || seconds(&mut with_events),
+            &mut || seconds(&mut in_a_job),
         ],
     )?;
+    let (marked, in_a_job) = (marked / bare, in_a_job / bare);
     println!(
-        "cudarc with an event after each launch: {:.3} times",
-        marked / bare
+        "cudarc with an event after each launch: {marked:.3} times; on the worker's thread: {in_a_job:.3} times"
     );
     Ok(())
 }
@@ -319,7 +329,7 @@ fn main() -> Outcome {
     println!("{}", runtime.device());
     let sections = [
         ("launch", launch as fn(&Device) -> Outcome),
-        ("events", events),
+        ("floors", floors),
         ("round-trip", round_trip),
         ("upload", upload),
         ("overlap", overlap),

@@ -109,6 +109,7 @@ impl Form {
 
 impl Bound<'_> {
     /// The block, and whether the launch writes it.
+    #[inline]
     pub(super) fn block(&self) -> Option<(&Block, bool)> {
         match &self.held {
             Held::Value(_) => None,
@@ -117,6 +118,7 @@ impl Bound<'_> {
         }
     }
 
+    #[inline]
     pub(super) fn commit(&mut self) {
         if let Held::Write(writing) = &mut self.held {
             writing.commit();
@@ -133,6 +135,7 @@ impl Bound<'_> {
     }
 
     /// Passes on a pointer to each of the kernel parameters that it becomes.
+    #[inline(always)]
     pub(super) fn marshal(
         &mut self,
         engine: &Engine,

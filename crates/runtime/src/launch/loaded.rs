@@ -7,6 +7,7 @@ use std::rc::Rc;
 use super::kernel::Declared;
 use super::module::Code;
 use super::ptx::Outline;
+use super::shape::Resolved;
 use crate::backend::{Executor, FunctionInfo, Raw};
 use crate::schedule::engine::Engine;
 use crate::schedule::label::Label;
@@ -48,8 +49,7 @@ pub(crate) struct Function {
     pub static_shared_bytes: usize,
     /// The dynamic shared memory that the driver now allows it.
     pub allowed_shared_bytes: Cell<usize>,
-    /// The last answer about occupancy: threads, shared bytes, and blocks per multiprocessor.
-    pub occupancy: Cell<(u32, usize, u32)>,
+    pub last_shape: RefCell<Option<Resolved>>,
     parameter_sizes: Option<Vec<usize>>,
 }
 
@@ -158,7 +158,7 @@ impl Engine {
             allowed_shared_bytes: SHARED_WITHOUT_ASKING
                 .saturating_sub(info.static_shared_bytes)
                 .into(),
-            occupancy: Cell::default(),
+            last_shape: RefCell::default(),
             parameter_sizes: sizes,
         });
         module

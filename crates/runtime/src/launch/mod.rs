@@ -9,6 +9,8 @@ pub(crate) mod parameters;
 mod ptx;
 pub(crate) mod shape;
 
+use std::mem::MaybeUninit;
+
 use self::arguments::{Bound, MAX_WORDS};
 use self::loaded::Function;
 use crate::backend::{Executor, Gpu};
@@ -93,6 +95,8 @@ impl Job {
         Ok(())
     }
 
+    // Inlined into each signature, its loops unroll.
+    #[inline(always)]
     fn launch_on_gpu(
         &self,
         gpu: &dyn Gpu,
@@ -112,17 +116,20 @@ impl Job {
                 engine.order_use(kind, block, writes)?;
             }
         }
-        let (mut parameters, mut count) = ([std::ptr::null_mut(); MAX_ARGUMENTS * MAX_WORDS], 0);
+        let (mut parameters, mut count) = ([MaybeUninit::uninit(); MAX_ARGUMENTS * MAX_WORDS], 0);
         for argument in bound.iter_mut() {
             argument.marshal(engine, gpu, |parameter| {
-                parameters[count] = parameter;
+                parameters[count].write(parameter);
                 count += 1;
             })?;
         }
+        // SAFETY: the first `count` were just written.
+        let parameters =
+            unsafe { std::slice::from_raw_parts_mut(parameters.as_mut_ptr().cast(), count) };
         let number = engine.issue(kind, function.label, |_, stream| {
             // SAFETY: the declaration vouches for the parameters and for what the kernel touches. The
             // lane follows every conflicting use, and the uses noted below keep the memory.
-            unsafe { gpu.launch(stream, function.handle, geometry, &mut parameters[..count]) }
+            unsafe { gpu.launch(stream, function.handle, geometry, parameters) }
         })?;
         for argument in bound {
             if let Some((block, writes)) = argument.block() {

@@ -66,6 +66,13 @@ pub struct Geometry {
     pub shared_bytes: usize,
 }
 
+/// A kernel's last shape, since loops repeat theirs.
+pub(crate) struct Resolved {
+    /// The shape, with the declaration's block and shared memory.
+    request: (Shape, Option<[u32; 3]>, usize),
+    geometry: Geometry,
+}
+
 impl Geometry {
     /// The threads of all blocks together.
     pub fn threads(&self) -> u64 {
@@ -126,7 +133,30 @@ impl Shape {
         }
     }
 
+    #[inline]
     pub(super) fn resolve(
+        &self,
+        engine: &Engine,
+        function: &Function,
+        declared: &Declared,
+    ) -> Result<Geometry> {
+        let request = (*self, declared.block, declared.shared_bytes);
+        if let Some(last) = function
+            .last_shape
+            .borrow()
+            .as_ref()
+            .filter(|last| last.request == request)
+        {
+            return Ok(last.geometry);
+        }
+        let geometry = self.work_out(engine, function, declared)?;
+        function
+            .last_shape
+            .replace(Some(Resolved { request, geometry }));
+        Ok(geometry)
+    }
+
+    fn work_out(
         &self,
         engine: &Engine,
         function: &Function,
@@ -236,13 +266,7 @@ fn occupancy(engine: &Engine, function: &Function, threads: u32, shared: usize) 
     let Executor::Kernels(gpu) = engine.core.backend.executor() else {
         return Ok(1);
     };
-    let (known_threads, known_shared, mut blocks) = function.occupancy.get();
-    if (known_threads, known_shared) != (threads, shared) {
-        let label = &Label::Other("asking for a kernel's occupancy");
-        blocks = engine.call(label, |_| {
-            gpu.blocks_per_multiprocessor(function.handle, threads, shared)
-        })?;
-        function.occupancy.set((threads, shared, blocks));
-    }
-    Ok(blocks)
+    engine.call(&Label::Other("asking for a kernel's occupancy"), |_| {
+        gpu.blocks_per_multiprocessor(function.handle, threads, shared)
+    })
 }

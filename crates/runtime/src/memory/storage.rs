@@ -87,6 +87,7 @@ enum Validity {
 }
 
 impl State {
+    #[inline]
     fn replica(&mut self, place: Place) -> &mut Replica {
         let place = place.id();
         let index = self
@@ -132,6 +133,7 @@ impl Storage {
     }
 
     /// The storage for writing. A late job may still be reading it, and is then left to that.
+    #[inline]
     pub(crate) fn exclusive(this: &mut Arc<Self>, overwrites: bool) -> Result<&mut Self> {
         if overwrites {
             return Ok(Self::detach(this));
@@ -139,6 +141,7 @@ impl Storage {
         Arc::get_mut(this).ok_or_else(still_read)
     }
 
+    #[inline]
     fn detach(this: &mut Arc<Self>) -> &mut Self {
         if Arc::strong_count(this) > 1 {
             *this = Self::zeroed(&this.home, this.bytes);
@@ -213,6 +216,7 @@ impl Storage {
         filled
     }
 
+    #[inline]
     fn recent_on(&self, device: &Device) -> Option<&Block> {
         // SAFETY: the replica stays valid, and keeps its block, until the next exclusive borrow. That
         // clears the pointer if it invalidates the replica.

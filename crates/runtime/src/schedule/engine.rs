@@ -28,14 +28,12 @@ pub(crate) struct Engine {
     /// For each pair of lanes, the last operation of the second that the first was made to wait for.
     awaited: [[Cell<u64>; 3]; 3],
     streak: Streak,
+    bound: Cell<bool>,
 }
 
 impl Engine {
     /// Makes the calling thread a worker.
     pub fn install(core: Arc<Core>, worker: Arc<Worker>) -> Rc<Self> {
-        if let Err(error) = core.backend.bind() {
-            core.record_fault(error);
-        }
         let engine = Self {
             core,
             worker,
@@ -43,6 +41,7 @@ impl Engine {
             spare_timers: RefCell::default(),
             awaited: Default::default(),
             streak: Streak::default(),
+            bound: Cell::new(false),
         };
         CURRENT.with(|current| current.get_or_init(|| Rc::new(engine)).clone())
     }
@@ -50,6 +49,17 @@ impl Engine {
     pub fn current() -> Option<Rc<Self>> {
         let current = CURRENT.try_with(|current| current.get().cloned());
         current.ok().flatten()
+    }
+
+    /// Says whether a job may begin. The first one binds the thread, so that a deadline covers that.
+    pub fn prepare(&self) -> Result<()> {
+        if !self.bound.get() {
+            self.call(&Label::Other("selecting the device"), |backend| {
+                backend.bind()
+            })?;
+            self.bound.set(true);
+        }
+        self.core.status()
     }
 
     pub fn lane(&self, kind: LaneKind) -> &Arc<Lane> {

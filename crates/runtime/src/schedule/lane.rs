@@ -74,6 +74,7 @@ impl Lane {
         &self.slots[number as usize & (self.slots.len() - 1)]
     }
 
+    #[inline]
     pub fn note_issued(&self, number: u64, label: &'static Label) {
         self.slot(number).label.set(Some(label));
         self.issued.store(number, Release);
@@ -84,6 +85,7 @@ impl Lane {
     }
 
     /// Records an event after the last operation, unless it has one.
+    #[inline]
     pub fn mark(&self, backend: &dyn Backend) -> Result<()> {
         let number = self.issued();
         let slot = self.slot(number);

@@ -7,6 +7,8 @@ use crate::{Job, Result, Work};
 
 /// Display watchdogs allow 2 s or more, and a desktop stutters long before that.
 const WATCHDOG_BUDGET: Duration = Duration::from_millis(50);
+/// Under a watchdog, a slice this long is never grown on the chance that more items are free.
+const WATCHDOG_RISK_SECONDS: f64 = 0.25;
 /// Slices aim under the budget, to leave room for noise.
 const AIM: f64 = 0.8;
 /// A short slice says little about a long one, so growth is bounded.
@@ -86,6 +88,9 @@ impl Slicer {
         if size <= items && growth > 1.0 && near_floor && !self.saturated {
             size = items.saturating_mul(2);
         }
+        if has_watchdog && took > WATCHDOG_RISK_SECONDS {
+            size = size.min((items as f64 * aim / took) as u64);
+        }
         self.size = (size / self.granule).max(1) * self.granule;
     }
 }
@@ -159,6 +164,8 @@ mod tests {
         let slicer = Slicer::new(Duration::from_secs(10));
         let times = simulate(slicer, 1_000_000, true, |n| n as f64 * 0.01);
         assert!((30.0..=50.0).contains(&longest(&times)));
+        let times = simulate(Slicer::default(), 9, true, |n| n as f64 * 1500.0);
+        assert_eq!(longest(&times), 1500.0);
     }
 
     #[test]

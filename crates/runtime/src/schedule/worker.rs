@@ -237,7 +237,7 @@ fn run(engine: &Rc<Engine>, task: Task) {
         return;
     }
     let job = Job::new(device, engine.clone(), ticket.clone());
-    let returned = engine.core.status().and_then(|()| {
+    let returned = engine.prepare().and_then(|()| {
         let returned = catch_unwind(AssertUnwindSafe(|| body(&job)));
         returned.unwrap_or_else(|panic| Err(panic_error(&*panic)))
     });
