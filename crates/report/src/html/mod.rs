@@ -1,13 +1,73 @@
 //! One page that works offline: the findings, and then a timeline.
 
+mod cards;
+mod data;
+mod lanes;
+mod overview;
+pub(crate) mod timeline;
+
+use askama::Template;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use cards::Card;
 use cuwhy_diagnose::Finding;
 use cuwhy_recording::Recording;
+use overview::Overview;
+use sha2::{Digest, Sha256};
 use std::io;
 
+const STYLE: &str = include_str!("assets/page.css");
+/// The parts share one scope, and each uses only those before it.
+const SCRIPT: &str = concat!(
+    "\"use strict\";\n",
+    include_str!("assets/words.js"),
+    include_str!("assets/model.js"),
+    include_str!("assets/view.js"),
+    include_str!("assets/paint.js"),
+    include_str!("assets/rows.js"),
+    include_str!("assets/tracks.js"),
+    include_str!("assets/steps.js"),
+    include_str!("assets/tooltip.js"),
+    include_str!("assets/input.js"),
+);
+
+/// Everything before the timeline's data.
+#[derive(Template)]
+#[template(path = "page.html")]
+struct Page<'a> {
+    style: &'a str,
+    style_hash: String,
+    script_hash: String,
+    overview: Overview,
+    cards: Vec<Card<'a>>,
+    has_timeline: bool,
+}
+
+/// Writes the page. Each recording's time is counted from its own start.
 pub fn write(
-    _out: &mut dyn io::Write,
-    _recordings: &[Recording],
-    _findings: &[Finding],
+    out: &mut dyn io::Write,
+    recordings: &[Recording],
+    findings: &[Finding],
 ) -> io::Result<()> {
-    Err(io::ErrorKind::Unsupported.into())
+    // A browser hashes these after it has made line ends alike.
+    let (style, script) = (STYLE.replace('\r', ""), SCRIPT.replace('\r', ""));
+    let has_timeline = recordings.iter().any(data::has_times);
+    let page = Page {
+        style: &style,
+        style_hash: hash(&style),
+        script_hash: hash(&script),
+        overview: Overview::of(recordings, findings),
+        cards: (findings.iter().map(|finding| Card::of(finding, recordings))).collect(),
+        has_timeline,
+    };
+    let markup = page.render().map_err(io::Error::other)?;
+    out.write_all(timeline::visible(&markup.replace("\r\n", "\n")).as_bytes())?;
+    if has_timeline {
+        data::write(out, recordings, findings)?;
+        write!(out, "<script>{script}</script>")?;
+    }
+    out.write_all(b"\n</body>\n</html>\n")
+}
+
+fn hash(text: &str) -> String {
+    BASE64_STANDARD.encode(Sha256::digest(text))
 }

@@ -1,0 +1,97 @@
+//! What the machine did meanwhile: load, Xid errors, the canary and stops.
+
+use super::{Tone, visible};
+use cuwhy_diagnose::words;
+use cuwhy_recording::{Load, Pulse, Recording};
+use std::collections::BTreeMap;
+
+/// The readings of one GPU, oldest first.
+pub struct Gauge<'a> {
+    pub gpu: String,
+    pub loads: Vec<&'a Load>,
+}
+
+pub struct MarkRow {
+    pub name: String,
+    /// By start, and the longest first. They may overlap.
+    pub marks: Vec<Mark>,
+}
+
+pub struct Mark {
+    pub from_ns: u64,
+    pub to_ns: u64,
+    pub tone: Tone,
+    pub title: String,
+    pub text: String,
+}
+
+pub fn gauges(recording: &Recording) -> Vec<Gauge<'_>> {
+    let mut by_uuid = BTreeMap::<&str, Vec<&Load>>::new();
+    for load in &recording.run.machine.loads {
+        by_uuid.entry(&load.gpu).or_default().push(load);
+    }
+    let gauges = by_uuid.into_iter().map(|(uuid, mut loads)| {
+        loads.sort_by_key(|load| load.at_ns);
+        let gpu = gpu_name(recording, uuid);
+        Gauge { gpu, loads }
+    });
+    let mut gauges: Vec<Gauge> = gauges.collect();
+    gauges.sort_by(|one, other| one.gpu.cmp(&other.gpu));
+    gauges
+}
+
+pub fn mark_rows(recording: &Recording) -> Vec<MarkRow> {
+    let machine = &recording.run.machine;
+    let mut rows = BTreeMap::<String, Vec<Mark>>::new();
+    let mut add = |row: String, (from_ns, to_ns): (u64, u64), tone, title: &str, text: &str| {
+        rows.entry(row).or_default().push(Mark {
+            from_ns,
+            to_ns: to_ns.max(from_ns),
+            tone,
+            title: title.into(),
+            text: visible(text),
+        });
+    };
+    for beat in &machine.canary {
+        let place = (beat.gpu.as_deref()).map_or("CPU".into(), |uuid| gpu_name(recording, uuid));
+        let (tone, title) = match beat.pulse {
+            Pulse::Watching => (Tone::Range, "beating"),
+            Pulse::Slowed => (Tone::Warning, "slowed"),
+            Pulse::Stopped => (Tone::Error, "stopped"),
+        };
+        let text = match beat.typical_ns {
+            0 => String::new(),
+            typical_ns => format!("a beat took {}", words::duration(typical_ns)),
+        };
+        let row = format!("canary on {place}");
+        add(row, (beat.from_ns, beat.to_ns), tone, title, &text);
+    }
+    for xid in &machine.xids {
+        let gpu = (xid.gpu.as_deref()).map_or("a GPU".into(), |uuid| gpu_name(recording, uuid));
+        let (title, span) = (format!("Xid {} on {gpu}", xid.code), (xid.at_ns, xid.at_ns));
+        add("Xid errors".into(), span, Tone::Error, &title, &xid.text);
+    }
+    for &span in &machine.stops {
+        let text = "the program or cuwhy itself was stopped";
+        add("stops".into(), span, Tone::Other, "stopped", text);
+    }
+    let rows = rows.into_iter().map(|(name, mut marks)| {
+        marks.sort_by_key(|mark| (mark.from_ns, !mark.to_ns));
+        MarkRow { name, marks }
+    });
+    rows.collect()
+}
+
+/// Its number where all processes agree on it, and otherwise the start of its UUID.
+fn gpu_name(recording: &Recording, uuid: &str) -> String {
+    let devices = || (recording.processes.iter()).flat_map(|process| &process.devices);
+    let number = devices().find(|(_, device)| device.uuid == uuid);
+    match number {
+        Some((&number, _))
+            if devices().all(|(&other, device)| (other == number) == (device.uuid == uuid)) =>
+        {
+            words::gpu_name(Some(number))
+        }
+        _ => visible(&format!("GPU {uuid:.8}")),
+    }
+}

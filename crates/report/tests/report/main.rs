@@ -1,0 +1,3 @@
+mod html;
+mod perfetto;
+mod sample;
