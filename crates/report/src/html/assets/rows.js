@@ -109,14 +109,18 @@ function drawLane(pen, scale, top, place) {
     const next = firstWhere(count, (other) => start[other] >= edge, at + 1);
     // Only the last slice that starts in a pixel can be wide.
     const until = end[next - 1] - start[next - 1] >= 2 * scale.perPixel ? next - 1 : next;
-    const density = Math.min((busyBefore[until] - busyBefore[at]) / scale.perPixel, 1);
-    const alpha = until - at > 1 ? 0.45 + Math.round(density * 5) * 0.11 : 0.9;
+    // Paler where the lane is mostly idle, judged over enough neighbours to be steady.
+    const [first, last] = [Math.max(at - 8, 0), Math.min(until + 8, count)];
+    const density = (busyBefore[last] - busyBefore[first]) / (end[last - 1] - start[first] || 1);
+    const alpha = until - at > 1 && density < 0.25 ? 0.55 : 1;
     const tone = crowdTone(process, track, lane, at, until);
-    if (run.right === left && run.tone === tone && run.alpha === alpha) {
-      run.right++;
+    const right = Math.max(left + 1, Math.ceil(scale.x(end[until - 1])));
+    if (run.right >= left && run.tone === tone && run.alpha === alpha) {
+      run.right = Math.max(run.right, right);
     } else {
+      run.right = Math.min(run.right, left);
       flush();
-      run = { left, right: left + 1, tone, alpha };
+      run = { left, right, tone, alpha };
     }
     at = until;
   }
@@ -130,7 +134,7 @@ function crowdTone(process, track, { start, end, detail }, from, until) {
     if (end[at] - start[at] > end[longest] - start[longest]) longest = at;
   }
   const tone = toneOf(process.details[detail[longest]], track);
-  return until - from > 1 && tone.startsWith("kernel") ? "kernel" : tone;
+  return tone.startsWith("kernel") ? "kernel" : tone;
 }
 
 function drawSlice(pen, scale, top, { process, track, lane }, at) {

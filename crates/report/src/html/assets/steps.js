@@ -46,11 +46,11 @@ function drawStepTimes(pen, scale, steps, top, bottom) {
     label(pen, "muted", duration(10 ** power), view.left - 7, y, Infinity, "10px");
   }
   pen.textAlign = "left";
-  for (const [tone, timeOf, name, y] of [["range", (stretch) => stretch[3], "worst", 38], ["launch", meanOf, "mean", 55]]) {
+  for (const [tone, timeOf, name, y] of [["other", (stretch) => stretch[3], "worst", 38], ["launch", meanOf, "mean", 55]]) {
     box(pen, tone, 18, y - 5, 10, 10);
     label(pen, "muted", name, 33, y, view.left - 75, "11px");
     for (const stretch of steps) {
-      const extent = extentOf(scale, stretch[0], stretch[1]);
+      const extent = extentOf(scale, stretch[0], stretch[1], 2);
       const y = yOf(timeOf(stretch));
       if (extent) box(pen, tone, extent[0], y, extent[1], bottom - y);
     }
