@@ -199,8 +199,9 @@ fn precision(recordings: &[Recording], mut slacks_ns: Vec<u32>) -> String {
     let [usual, worst] =
         [*slacks_ns.select_nth_unstable(middle).1, worst_ns].map(|ns| words::duration(ns.into()));
     format!(
-        "GPU times are estimates: work may have ended earlier than it is drawn, \
-         typically by up to {usual} and at worst by {worst}. {advice}"
+        "GPU times are estimates: work that ended between two looks at its stream shares that time. \
+         It may have ended earlier than drawn, typically by up to {usual} and at worst by {worst}. \
+         {advice}"
     )
 }
 

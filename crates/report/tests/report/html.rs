@@ -76,6 +76,11 @@ fn dropped_history_is_marked_and_a_stall_is_not() {
     history.drain(240..360);
     let gap = [history[239].start_ns, history[240].start_ns];
     assert_eq!(gaps(&recording), json!([gap.map(|ns| ns - ORIGIN_NS)]));
+
+    let without_a_loop = &mut recording.processes[0];
+    without_a_loop.steps.clear();
+    without_a_loop.history.drain(..240);
+    assert_eq!(gaps(&recording), json!([[0, gap[1] - ORIGIN_NS]]));
 }
 
 #[test]

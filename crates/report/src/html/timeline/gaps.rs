@@ -1,9 +1,23 @@
 //! Tells where history was dropped from where the program made no calls.
 
-use cuwhy_recording::{Process, Steps};
+use cuwhy_recording::{Call, Kind, Process, Steps};
 
-/// The stretches without history in which the program's loop is known to have gone on.
 pub fn in_history(process: &Process) -> Vec<(u64, u64)> {
+    let mut gaps = where_the_loop_went_on(process);
+    if gaps.is_empty() && lacks_launches(process) {
+        // The oldest calls are the first to go.
+        let kept_ns = process.history.first().map(|call| call.start_ns);
+        gaps.push((process.started_ns, kept_ns.unwrap_or(process.pending.at_ns)));
+    }
+    gaps
+}
+
+fn lacks_launches(process: &Process) -> bool {
+    let is_launch = |call: &&Call| matches!(call.kind, Kind::Launch | Kind::GraphLaunch);
+    (process.history.iter().filter(is_launch).count() as u64) < process.counts.launches
+}
+
+fn where_the_loop_went_on(process: &Process) -> Vec<(u64, u64)> {
     let mut gaps = Vec::new();
     let mut steps = process.steps.as_slice();
     let mut from_ns = process.started_ns;
