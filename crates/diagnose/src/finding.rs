@@ -59,6 +59,9 @@ pub struct Finding {
     /// What follows may still change the verdict, so a running program's report holds it back.
     #[serde(skip)]
     pub provisional: bool,
+    /// A kernel is stuck, so a dump would show where.
+    #[serde(skip)]
+    pub wants_dump: bool,
 }
 
 impl Severity {

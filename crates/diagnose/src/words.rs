@@ -2,7 +2,7 @@
 
 use crate::Location;
 use crate::blame::{Stack, base_name, short_name};
-use cuwhy_recording::{Call, Kind, Process, StreamRole};
+use cuwhy_recording::{Call, Kind, Process, Shape, StreamRole};
 
 pub fn seconds(ns: u64) -> f64 {
     (ns as f64 / 1e6).round() / 1e3
@@ -57,6 +57,16 @@ pub fn dimensions([x, y, z]: [u32; 3]) -> String {
     } else {
         format!("({x}, {y}, {z})")
     }
+}
+
+pub fn shape_in_words(shape: &Shape) -> String {
+    let shared = (shape.shared_bytes > 0).then(|| format!(", {}", shape.shared_bytes));
+    format!(
+        "<<<{}, {}{}>>>",
+        dimensions(shape.grid),
+        dimensions(shape.block),
+        shared.unwrap_or_default()
+    )
 }
 
 /// `train.py:12`, or the function where there is no line.

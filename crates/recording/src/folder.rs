@@ -66,6 +66,21 @@ impl Folder {
         )
     }
 
+    /// Removes the files of all other processes.
+    pub fn keep_processes(&self, serials: &[u64]) -> io::Result<()> {
+        for entry in fs::read_dir(&self.path)? {
+            let entry = entry?;
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let serial = name
+                .strip_prefix("process-")
+                .and_then(|rest| rest.split('-').next()?.parse().ok());
+            if serial.is_some_and(|serial| !serials.contains(&serial)) {
+                fs::remove_file(entry.path())?;
+            }
+        }
+        Ok(())
+    }
+
     /// Packs a GPU core dump into the recording.
     pub fn save_dump(&self, pid: u32, dump: &Path) -> io::Result<()> {
         let name = format!("dump-{pid}.core.zst");
@@ -157,7 +172,7 @@ pub fn open(path: &Path) -> Result<Opened, Error> {
     Ok(opened)
 }
 
-fn decode_run(bytes: &[u8]) -> Result<Run, Error> {
+pub fn decode_run(bytes: &[u8]) -> Result<Run, Error> {
     let manifest: serde_json::Value = serde_json::from_slice(bytes).map_err(|error| {
         let ours = bytes.starts_with(format!(r#"{{"format":"{FORMAT}""#).as_bytes());
         match (ours, error.is_eof()) {

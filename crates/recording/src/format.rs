@@ -18,7 +18,9 @@ const MOST_UNPACKED_PER_BYTE: u64 = 500;
 pub enum Error {
     #[error("{0}")]
     Io(#[from] io::Error),
-    #[error("it is not a cuwhy recording")]
+    #[error("{0}")]
+    Dump(#[from] cuwhy_coredump::Error),
+    #[error("it is neither a cuwhy recording nor a GPU core dump")]
     Foreign,
     #[error(
         "it has format version {0}, and this cuwhy reads up to {VERSION}: a newer cuwhy made it"

@@ -12,6 +12,7 @@ macro_rules! evidence {
 }
 
 mod call;
+mod dump_file;
 mod errors;
 mod folder;
 mod format;
@@ -19,18 +20,21 @@ mod machine;
 mod pending;
 mod process;
 mod run;
+mod sources;
 mod stalls;
 mod symbols;
 
 pub use call::*;
 pub use cuwhy_ring::{Kind, NOT_READY, SUCCESS, is_fault};
+pub use dump_file::open_dump;
 pub use errors::*;
-pub use folder::{FINDINGS_FILE, Folder, Opened, find_recordings, open};
+pub use folder::{FINDINGS_FILE, Folder, Opened, decode_run, find_recordings, open};
 pub use format::{Error, VERSION, decode_process, encode_process};
 pub use machine::*;
 pub use pending::*;
 pub use process::*;
 pub use run::*;
+pub use sources::add_sources;
 pub use stalls::*;
 pub use symbols::*;
 

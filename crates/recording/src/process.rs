@@ -1,7 +1,7 @@
 use crate::*;
 use cuwhy_coredump::Dump;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 evidence! {
     /// One process that called the driver.
@@ -20,6 +20,8 @@ evidence! {
         /// Threads' names.
         pub threads: BTreeMap<u32, String>,
         pub streams: BTreeMap<u32, Stream>,
+        /// Pairs of contexts, of which the first may use the second's memory.
+        pub peers: BTreeSet<(u32, u32)>,
         /// What was unfinished when it ended, or when this was written.
         pub pending: Pending,
         /// The latest look at all its threads.
@@ -148,6 +150,7 @@ impl Process {
             pause
                 .around
                 .iter()
+                .map(|other| &other.call)
                 .chain([&pause.call])
                 .chain(&pause.previous)
         });

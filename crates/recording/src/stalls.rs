@@ -3,37 +3,42 @@
 use crate::{Call, Look};
 
 evidence! {
-    /// The longest of a thread's pauses at one place: in a call, or before one.
+    /// The longest of the pauses at one place, after which the rhythm resumed.
     pub struct Pause {
+        pub place: PausePlace,
         pub from_ns: u64,
         pub to_ns: u64,
-        /// The call that took the time or, when `between_calls`, the one that ended the gap.
+        /// The call or work that took the time, or the call that ended the gap.
         pub call: Call,
-        pub between_calls: bool,
         /// The call before a gap.
         pub previous: Option<Call>,
+        /// Whether the calls on both sides are among those that the loop always makes.
+        pub in_routine: bool,
         /// When the pauses at this place happened; the first few, with this one among them.
         pub spans: Vec<(u64, u64)>,
-        /// Pauses after which the rhythm resumed, and the time that they took.
         pub count: u64,
         pub lost_ns: u64,
-        /// All long pauses at this place, and how many steps the thread's loop made in all.
-        pub long_visits: u64,
-        pub steps: u64,
+        /// Of the thread's loop, or of the work's like, over the whole run.
         pub rhythm: Rhythm,
-        /// The calls and work of all threads that overlap it, the longest first, and the calls
-        /// of its own thread just before and after.
-        pub around: Vec<Call>,
-        /// The usual time of the work in `around`, by position; 0 where unknown.
-        pub usual_ns: Vec<u64>,
+        /// The work of all threads that finished meanwhile: how much, and its time.
+        pub work_finished: u64,
+        pub busy_ns: u64,
+        /// The long calls and long work of all threads that overlap it.
+        pub around: Vec<Overlap>,
         /// Stacks taken while it lasted.
         pub samples: Vec<Look>,
     }
 
-    /// A thread's loop before a pause.
+    pub struct Overlap {
+        pub call: Call,
+        /// For work on the GPU: how long the same kernel takes with the same shape.
+        pub usual: Option<Rhythm>,
+    }
+
     #[derive(Copy)]
     pub struct Rhythm {
         pub steps: u64,
+        pub total_ns: u64,
         pub median_ns: u64,
         /// Nine steps in ten, and 99 in 100, were quicker than these.
         pub p90_ns: u64,
@@ -56,4 +61,15 @@ evidence! {
         pub count: u64,
         pub worst_ns: u64,
     }
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum PausePlace {
+    #[default]
+    InCall,
+    BetweenCalls,
+    OnGpu,
 }

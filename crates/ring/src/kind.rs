@@ -68,6 +68,8 @@ pub enum Kind {
     ContextCreate,
     /// Object: the context that may end.
     Teardown,
+    /// Object: the context whose memory the current one may now use.
+    PeerAccess,
     /// May block. Kept only when it is slow or fails.
     #[default]
     Setup,

@@ -199,7 +199,7 @@ macro_rules! driver_calls {
             cuInit @ 2000 => Setup;
             cuCtxSetLimit @ 3010 => Setup;
             cuCtxSetCacheConfig @ 3020 => Setup;
-            cuCtxEnablePeerAccess @ 4000 => Setup;
+            cuCtxEnablePeerAccess @ 4000 => PeerAccess { object: Arg(0) };
             cuCtxDisablePeerAccess @ 4000 => Setup;
             cuStreamCreate @ 2000 => StreamCreate { object: Out(0) };
             cuStreamCreateWithPriority @ 5050 => StreamCreate { object: Out(0) };

@@ -28,4 +28,4 @@ pub use model::{
     Blocker, CodeAddress, Disturbance, Snapshot, SourceFrame, Thread, ThreadState, Through,
 };
 pub use stopped::is_stopped;
-pub use symbols::Symbolizer;
+pub use symbols::{Symbolizer, demangle};

@@ -5,6 +5,8 @@ mod demangle;
 mod dwarf;
 mod table;
 
+pub use demangle::demangle;
+
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;

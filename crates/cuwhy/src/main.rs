@@ -1,0 +1,68 @@
+//! The command line. Each verb wires the other crates together.
+
+#[cfg(target_os = "linux")]
+mod canary;
+mod demo;
+mod explain;
+mod output;
+#[cfg(target_os = "linux")]
+mod run;
+
+use clap::{Parser, Subcommand};
+use std::process::ExitCode;
+
+/// Says why a CUDA program hangs, stalls or fails.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Run an unmodified program, and explain its first hang, fault or stall
+    #[cfg(target_os = "linux")]
+    Run(run::Args),
+    /// Explain recordings, a GPU core dump, or a finding's code
+    Explain(explain::Args),
+    /// Show a planted bug: live on the GPU or, without one, from a real recording
+    Demo(demo::Args),
+    #[cfg(target_os = "linux")]
+    #[command(hide = true)]
+    Canary(canary::Args),
+}
+
+/// `run` keeps every other status for the program.
+const RUN_FAILED: u8 = 125;
+const FAILED: u8 = 2;
+
+fn main() -> ExitCode {
+    let is_run = std::env::args_os().nth(1).is_some_and(|verb| verb == "run");
+    let failed = if is_run { RUN_FAILED } else { FAILED };
+    let outcome = match Cli::try_parse().map(|cli| cli.verb) {
+        #[cfg(target_os = "linux")]
+        Ok(Verb::Run(args)) => run::run(args),
+        #[cfg(target_os = "linux")]
+        Ok(Verb::Canary(args)) => canary::run(args),
+        Ok(Verb::Explain(args)) => explain::run(args).map(|()| 0),
+        Ok(Verb::Demo(args)) => demo::run(args).map(|()| 0),
+        Err(usage) => {
+            usage.print().ok();
+            Ok(if usage.use_stderr() { failed } else { 0 })
+        }
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        let causes = error.chain().map(ToString::to_string);
+        // Some errors repeat their cause in their own words.
+        let text = causes.reduce(|text, cause| {
+            if text.ends_with(&cause) {
+                text
+            } else {
+                format!("{text}: {cause}")
+            }
+        });
+        output::say(&text.unwrap_or_default());
+        failed
+    }))
+}

@@ -1,0 +1,95 @@
+use clap::ValueEnum;
+use cuwhy_recording::Settings;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Report a wait that has made no progress for this long
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = nanoseconds)]
+    pub hang_after: u64,
+    /// What to do about a hang
+    #[arg(long, value_enum, default_value_t = OnHang::Report)]
+    pub on_hang: OnHang,
+    /// Report pauses longer than this that break the program's rhythm
+    #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = nanoseconds)]
+    stall_after: u64,
+    /// Show a fault's line in the kernel, from a GPU core dump. This changes the program: the
+    /// process aborts at the fault, and until then its calls may return success
+    #[arg(long)]
+    dump_on_fault: bool,
+    /// Beat on each GPU from a separate process, to tell the program's stalls from the whole
+    /// GPU's or machine's. It takes a context's worth of GPU memory, and brief turns on the GPU
+    #[arg(long)]
+    pub canary: bool,
+    /// Measure GPU durations exactly. This changes the program: each launch costs several
+    /// microseconds more, and only about 8 streams run at once, which can deadlock kernels that
+    /// wait for each other
+    #[arg(long)]
+    timing: bool,
+    /// Exit with 3 when the program succeeds but has a finding this severe
+    #[arg(long, value_enum, value_name = "SEVERITY")]
+    pub fail_on: Option<FailOn>,
+    /// Leave out a finding, or only where its kernel, file:line or function holds PATTERN
+    #[arg(long, value_name = "CODE[:PATTERN]", value_parser = ignore_rule)]
+    ignore: Vec<String>,
+    /// Keep the recording in a new folder in DIR. By default one is kept, in ./cuwhy-runs, only
+    /// for an error or a warning
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Write the findings as JSON at the end ("-" is standard output)
+    #[arg(long, value_name = "FILE")]
+    pub json: Option<PathBuf>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum OnHang {
+    /// Explain it, and leave the program alone
+    Report,
+    /// Also dump the GPU to find the line in the kernel, kill the program, and exit with 124
+    Kill,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum FailOn {
+    Error,
+    Warning,
+}
+
+fn nanoseconds(text: &str) -> Result<u64, String> {
+    let bare_seconds = text
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    match bare_seconds.map_or_else(|| humantime::parse_duration(text), Ok) {
+        Ok(time) if time < Duration::from_millis(1) => Err("it must be at least 1ms".into()),
+        Ok(time) => Ok(time.min(LONGEST).as_nanos() as u64),
+        Err(error) => Err(format!("{error}; write it like 500ms, 10s or 2m")),
+    }
+}
+
+fn ignore_rule(rule: &str) -> Result<String, String> {
+    let code = rule.split(':').next().unwrap_or(rule);
+    cuwhy_diagnose::about(code)
+        .map(|_| rule.into())
+        .ok_or(format!("no finding has the code {code}"))
+}
+
+impl Args {
+    pub fn settings(&self) -> Settings {
+        Settings {
+            hang_after_ns: self.hang_after,
+            stall_after_ns: self.stall_after,
+            dump_on_fault: self.dump_on_fault,
+            timing: self.timing,
+            canary: self.canary,
+            ignore: self.ignore.clone(),
+        }
+    }
+}

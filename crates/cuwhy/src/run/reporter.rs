@@ -1,0 +1,240 @@
+//! Prints each finding once, and keeps the recording up to date with what was printed.
+
+use super::Learner;
+use crate::output::{self, wants_colour};
+use anyhow::Context;
+use cuwhy_diagnose::{Finding, Location, Severity, diagnose, is_hang};
+use cuwhy_recording::{FINDINGS_FILE, Folder, Recording, SECOND};
+use cuwhy_report::{json, terminal};
+use cuwhy_watch::{Depth, Session, now_ns};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+const DEFAULT_OUT: &str = "cuwhy-runs";
+/// A verdict that the rest of the run could change is printed once it has stood this long.
+const PROVISIONAL_NS: u64 = 30 * SECOND;
+
+#[derive(PartialEq)]
+struct Identity {
+    code: String,
+    severity: Severity,
+    pid: Option<u32>,
+    locations: [Option<Location>; 2],
+}
+
+fn identify(finding: &Finding) -> Identity {
+    let locations = [
+        finding.host_location.clone(),
+        finding.device_location.clone(),
+    ];
+    Identity {
+        code: finding.code.clone(),
+        severity: finding.severity,
+        pid: finding.pid,
+        locations,
+    }
+}
+
+pub struct Reporter {
+    is_wanted: bool,
+    folder: Option<Folder>,
+    printed: Vec<Identity>,
+    held_back: Vec<(Identity, u64)>,
+    missing_told: String,
+    save_failed: bool,
+}
+
+fn new_folder(parent: &Path) -> io::Result<Folder> {
+    let time = humantime::format_rfc3339_seconds(SystemTime::now())
+        .to_string()
+        .replace([':', '-'], "");
+    Folder::create(parent, &format!("{time}-{}", std::process::id()))
+}
+
+impl Reporter {
+    pub fn new(out: Option<PathBuf>) -> anyhow::Result<Reporter> {
+        let folder = out.map(|out| {
+            new_folder(&out).with_context(|| format!("can't keep a recording in {}", out.display()))
+        });
+        let folder = folder.transpose()?;
+        Ok(Reporter {
+            is_wanted: folder.is_some(),
+            folder,
+            printed: Vec::new(),
+            held_back: Vec::new(),
+            missing_told: String::new(),
+            save_failed: false,
+        })
+    }
+
+    pub fn begin(&mut self, session: &mut Session<Learner>) {
+        if self.is_wanted {
+            self.save(session, &[]);
+        }
+    }
+
+    pub fn next_due_ns(&self) -> Option<u64> {
+        self.held_back
+            .iter()
+            .map(|(_, since_ns)| since_ns + PROVISIONAL_NS)
+            .min()
+    }
+
+    /// While the program runs.
+    pub fn report(&mut self, session: &mut Session<Learner>) -> Vec<Finding> {
+        let recording = gather(session);
+        let findings = diagnose(&recording);
+        self.take_back(&findings);
+        let (now, held_before) = (now_ns(), std::mem::take(&mut self.held_back));
+        let mut is_news = false;
+        // Notes wait for the end, but for the one that says what the program is waiting for.
+        for finding in findings
+            .iter()
+            .filter(|finding| finding.severity != Severity::Note || is_hang(&finding.code))
+        {
+            let identity = identify(finding);
+            let held = held_before
+                .iter()
+                .find(|(held, _)| *held == identity)
+                .map_or(now, |(_, since_ns)| *since_ns);
+            is_news = true;
+            if finding.provisional
+                && now < held + PROVISIONAL_NS
+                && !self.printed.contains(&identity)
+            {
+                self.held_back.push((identity, held));
+            } else {
+                self.print(finding, &recording);
+            }
+        }
+        if is_news || self.folder.is_some() && !held_before.is_empty() {
+            self.save(session, &findings);
+        }
+        findings
+    }
+
+    pub fn conclude(&mut self, session: &mut Session<Learner>) -> Vec<Finding> {
+        let recording = gather(session);
+        let findings = diagnose(&recording);
+        self.take_back(&findings);
+        findings
+            .iter()
+            .for_each(|finding| self.print(finding, &recording));
+        let mut line = terminal::tally(&recording);
+        drop(recording);
+        if self.is_wanted
+            || findings
+                .iter()
+                .any(|finding| finding.severity != Severity::Note)
+        {
+            self.save(session, &findings);
+            if let Some(folder) = &self.folder {
+                line += &format!(
+                    "; the recording is {}",
+                    terminal::printable(&folder.path().to_string_lossy())
+                );
+            }
+        } else {
+            self.discard();
+        }
+        output::to_stderr(&(line + "\n"));
+        findings
+    }
+
+    /// Removes a recording that turned out to hold nothing worth keeping.
+    pub fn discard(&mut self) {
+        if let Some(folder) = self.folder.take() {
+            std::fs::remove_dir_all(folder.path()).ok();
+            if !self.is_wanted {
+                std::fs::remove_dir(DEFAULT_OUT).ok();
+            }
+        }
+    }
+
+    fn print(&mut self, finding: &Finding, recording: &Recording) {
+        if self.printed.contains(&identify(finding)) {
+            return;
+        }
+        self.printed.push(identify(finding));
+        let text = terminal::finding(finding, recording, wants_colour(&io::stderr()));
+        let missing = terminal::missing(recording);
+        let is_told = std::mem::replace(&mut self.missing_told, missing.clone()) == missing;
+        output::to_stderr(&format!("{text}\n{}", if is_told { "" } else { &missing }));
+    }
+
+    fn take_back(&mut self, findings: &[Finding]) {
+        let stands = |printed: &Identity| {
+            findings.iter().any(|finding| {
+                finding.pid == printed.pid
+                    && (finding.code == printed.code
+                        || is_hang(&finding.code) && is_hang(&printed.code))
+            })
+        };
+        for gone in self.printed.extract_if(.., |printed| !stands(printed)) {
+            let why = if is_hang(&gone.code) {
+                "the wait ended, so it was no hang"
+            } else {
+                "what followed does not bear it out"
+            };
+            output::say(&format!("{} is taken back: {why}", gone.code));
+        }
+    }
+
+    fn save(&mut self, session: &mut Session<Learner>, findings: &[Finding]) {
+        if let Err(error) = self.write(session, findings)
+            && !std::mem::replace(&mut self.save_failed, true)
+        {
+            output::say(&format!(
+                "can't keep the recording: {error}; --out names another folder"
+            ));
+        }
+    }
+
+    fn write(&mut self, session: &mut Session<Learner>, findings: &[Finding]) -> io::Result<()> {
+        let folder = match self.folder.take() {
+            Some(folder) => folder,
+            None => new_folder(Path::new(DEFAULT_OUT))?,
+        };
+        let folder = self.folder.insert(folder);
+        let mut report = Vec::new();
+        json::write(&mut report, findings)?;
+        folder.save(FINDINGS_FILE, &report)?;
+        // One at a time, so that memory holds one copy of one history.
+        for followed in &mut session.processes {
+            let process = followed.evidence(
+                Depth::WithHistory,
+                &mut session.symbolizer,
+                Learner::add_evidence,
+            );
+            folder.save_process(followed.serial, &process)?;
+        }
+        folder.keep_processes(
+            &session
+                .processes
+                .iter()
+                .map(|followed| followed.serial)
+                .collect::<Vec<_>>(),
+        )?;
+        folder.save_run(&session.run())?;
+        let mut dumps = session
+            .dumps
+            .iter_mut()
+            .flat_map(|dumps| &mut dumps.files)
+            .filter(|dump| !dump.is_saved);
+        dumps.try_for_each(|dump| {
+            dump.is_saved = true;
+            folder.save_dump(dump.pid, &dump.path)
+        })
+    }
+}
+
+fn gather(session: &mut Session<Learner>) -> Recording {
+    let evidence = session.processes.iter_mut().map(|followed| {
+        followed.evidence(Depth::Named, &mut session.symbolizer, Learner::add_evidence)
+    });
+    Recording {
+        processes: evidence.collect(),
+        run: session.run(),
+    }
+}

@@ -1,0 +1,17 @@
+//! The `cuwhy` binary as a user meets it, on the stand-in driver.
+
+#![cfg(target_os = "linux")]
+
+mod support;
+mod terminal;
+
+mod cases;
+mod exits;
+mod explain;
+mod flags;
+mod hangs;
+mod inheritance;
+mod job_control;
+mod recordings;
+mod signals;
+mod survival;

@@ -1,0 +1,156 @@
+//! The steps by which findings are put together.
+
+use crate::blame::Stack;
+use crate::words::{self, seconds};
+use crate::{About, Certainty, Finding, Label, Location};
+use cuwhy_recording::{Call, Process};
+
+impl Finding {
+    /// A `likely` error, with its code's general advice.
+    pub(crate) fn new(about: &About, process: &Process, summary: String) -> Finding {
+        Finding {
+            code: about.code.into(),
+            summary,
+            pid: Some(process.pid).filter(|&pid| pid != 0),
+            rank: process.rank(),
+            help: about.fix.into(),
+            ..Finding::default()
+        }
+    }
+
+    /// Points `host_location` at the user's line that made a call.
+    pub(crate) fn blame(&mut self, process: &Process, call: &Call, remark: impl Into<String>) {
+        self.device = call.device.map(u32::from).or(self.device);
+        self.thread = Some(call.thread);
+        self.span_ns = self
+            .span_ns
+            .or(Some((call.start_ns, call.end_ns.max(call.start_ns))));
+        self.blame_stack(&Stack::of(process, call), remark);
+    }
+
+    pub(crate) fn blame_stack(&mut self, stack: &Stack, remark: impl Into<String>) {
+        self.host_location = stack.location();
+        self.host_stack = stack.locations();
+        self.label(stack.location(), remark);
+        match stack.blamed() {
+            Some(frame) if frame.borrowed => {
+                self.say("the call came from PyTorch's backward pass; the line is the last that started one");
+            }
+            Some(frame) if frame.line.is_none() => {
+                let module = frame
+                    .module
+                    .as_deref()
+                    .map_or("the program", crate::blame::base_name);
+                self.say(format!(
+                    "{module} has no line information: build it with -g to see lines"
+                ));
+            }
+            Some(_) => {}
+            None => {
+                self.say("no frame of yours is on that call's stack, or the program is stripped")
+            }
+        }
+    }
+
+    pub(crate) fn name_kernel(&mut self, process: &Process, launch: &Call) {
+        self.kernel = words::kernel_signature(process, launch);
+    }
+
+    pub(crate) fn lasted(&mut self, from_ns: u64, to_ns: u64) {
+        self.span_ns = Some((from_ns, to_ns));
+        self.seconds = Some(seconds(to_ns.saturating_sub(from_ns)));
+    }
+
+    pub(crate) fn sure_if(&mut self, is_sure: bool) {
+        self.certainty = if is_sure {
+            Certainty::Certain
+        } else {
+            Certainty::Likely
+        };
+    }
+
+    pub(crate) fn label(&mut self, location: Option<Location>, text: impl Into<String>) {
+        self.labels.extend(location.map(|location| Label {
+            location,
+            text: text.into(),
+        }));
+    }
+
+    pub(crate) fn label_call(&mut self, process: &Process, call: &Call, text: impl Into<String>) {
+        self.label(Stack::of(process, call).location(), text);
+    }
+
+    pub(crate) fn say(&mut self, evidence: impl Into<String>) {
+        let evidence = evidence.into();
+        if !self.evidence.contains(&evidence) {
+            self.evidence.push(evidence);
+        }
+    }
+
+    /// How the program's binaries fit a device, where they do not fit it natively.
+    pub(crate) fn say_fit(&mut self, process: &Process, device: Option<u16>) {
+        let Some((id, card)) = device.and_then(|id| process.devices.get_key_value(&id)) else {
+            return;
+        };
+        for binary in process
+            .binaries
+            .iter()
+            .filter(|binary| !binary.native_on.contains(id))
+        {
+            let listed = |what: &str, targets: &[String]| match targets {
+                [] => format!("no {what}"),
+                _ => format!("{what} for {}", targets.join(", ")),
+            };
+            self.say(format!(
+                "{} has {} and {}; GPU {id} ({}) is sm_{}{}, so {}",
+                crate::blame::base_name(&binary.path),
+                listed("machine code", &binary.cubins),
+                listed("PTX", &binary.ptx),
+                card.name,
+                card.capability[0],
+                card.capability[1],
+                if binary.compiled_on.contains(id) {
+                    "the driver must compile the PTX"
+                } else {
+                    "none of it can run there"
+                },
+            ));
+        }
+    }
+
+    /// The Xid errors of a device within a stretch of time.
+    pub(crate) fn say_xids(
+        &mut self,
+        scene: crate::Scene,
+        device: Option<u16>,
+        from_ns: u64,
+        to_ns: u64,
+    ) -> Vec<cuwhy_recording::Xid> {
+        let uuid = device
+            .and_then(|id| scene.process.devices.get(&id))
+            .map(|device| &device.uuid);
+        let near = scene.run.machine.xids.iter().filter(|xid| {
+            (from_ns..=to_ns).contains(&xid.at_ns)
+                && (uuid.is_none() || xid.gpu.is_none() || xid.gpu.as_ref() == uuid)
+        });
+        let near: Vec<_> = near.take(4).cloned().collect();
+        near.iter()
+            .for_each(|xid| self.say(format!("the driver logged Xid {}: {}", xid.code, xid.text)));
+        near
+    }
+
+    pub(crate) fn say_driver_log(&mut self, log: &str) {
+        // Each line begins with bracketed fields: the time, the thread and the level.
+        let messages = log.lines().map(|line| {
+            line.split_inclusive(']')
+                .skip_while(|part| part.trim_start().starts_with('['))
+                .collect::<String>()
+        });
+        let messages: Vec<String> = messages
+            .filter(|text| !text.trim().is_empty() && !text.trim().starts_with("Returning "))
+            .collect();
+        for message in &messages[messages.len().saturating_sub(2)..] {
+            self.say(format!("the driver says: {}", message.trim()));
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Calls that the driver refused. Many are provoked on purpose, and those are left alone.
+
+mod api_error;
+mod bad_launch;
+mod capture_invalidated;
+mod escaped_capture;
+mod fork_after_init;
+mod no_kernel_image;
+mod out_of_memory;
+pub mod wrong_device;
+
+use crate::blame::Stack;
+use crate::results::result_name;
+use crate::words::{call_at, call_name, counted};
+use crate::{About, Finding, Scene, Severity};
+use cuwhy_recording::{Failure, Process};
+
+pub const ABOUT: &[About] = &[
+    wrong_device::ABOUT,
+    bad_launch::ABOUT,
+    no_kernel_image::ABOUT,
+    out_of_memory::ABOUT,
+    capture_invalidated::ABOUT,
+    escaped_capture::ABOUT,
+    fork_after_init::ABOUT,
+    api_error::ABOUT,
+];
+
+const DEINITIALIZED: u32 = 4;
+
+pub(crate) fn find(scene: Scene) -> Vec<Finding> {
+    let process = scene.process;
+    let before_fault = |failure: &&Failure| {
+        process
+            .fault
+            .as_ref()
+            .is_none_or(|fault| failure.first.end_ns < fault.seen_ns)
+    };
+    let failures = process
+        .failures
+        .iter()
+        .filter(|failure| !failure.at_exit && failure.first.result != DEINITIALIZED);
+    let mut findings: Vec<Finding> = Vec::new();
+    for failure in failures.filter(before_fault) {
+        let Some(finding) = explain(scene, failure) else {
+            continue;
+        };
+        let follows_from = |earlier: &&mut Finding| {
+            let is_vague = matches!(
+                finding.code.as_str(),
+                "api-error" | "capture-invalidated" | "fork-after-init" | "no-kernel-image"
+            );
+            let is_repeat =
+                (&earlier.code, &earlier.host_location) == (&finding.code, &finding.host_location);
+            (is_repeat && earlier.severity <= finding.severity)
+                || (is_vague
+                    && earlier.severity == Severity::Error
+                    && (earlier.code == finding.code || finding.code == "api-error"))
+        };
+        match findings.iter_mut().find(follows_from) {
+            Some(cause)
+                if cause.evidence.len() < 10 && cause.host_location != finding.host_location =>
+            {
+                cause.say(format!(
+                    "then {} failed with {}",
+                    call_at(process, &failure.first),
+                    result_name(failure.first.result)
+                ));
+            }
+            Some(_) => {}
+            None => findings.push(finding),
+        }
+    }
+    findings.extend(
+        process
+            .escapes
+            .iter()
+            .map(|escape| escaped_capture::explain(process, escape)),
+    );
+    findings
+}
+
+fn explain(scene: Scene, failure: &Failure) -> Option<Finding> {
+    let process = scene.process;
+    if process.forked_after_init {
+        return fork_after_init::explain(scene, failure);
+    }
+    let mut finding = match failure.first.result {
+        out_of_memory::RESULT => out_of_memory::explain(scene, failure)?,
+        result if no_kernel_image::RESULTS.contains(&result) => {
+            no_kernel_image::explain(process, failure)
+        }
+        result if capture_invalidated::RESULTS.contains(&result) => {
+            capture_invalidated::explain(process, failure)
+        }
+        _ => (wrong_device::in_call(process, failure))
+            .or_else(|| bad_launch::explain(process, failure))
+            .or_else(|| api_error::explain(scene, failure))?,
+    };
+    finding.say_driver_log(&failure.log);
+    if failure.count > 1 {
+        finding.say(format!(
+            "it failed there {}",
+            counted(failure.count, "time")
+        ));
+    }
+    // A library checks its calls. What it carries on from, it expected or has told the user of.
+    if Stack::of(process, &failure.first).is_through_library() {
+        finding.provisional = scene.run.ending.is_none();
+        if !was_fatal(scene, failure) {
+            (finding.code != "api-error").then_some(())?;
+            finding.severity = Severity::Note;
+        }
+    }
+    Some(finding)
+}
+
+/// Whether the run failed with nothing more done on the GPU.
+fn was_fatal(scene: Scene, failure: &Failure) -> bool {
+    let by_user = scene.run.interrupted_ns.is_some()
+        || scene.run.ending == Some(cuwhy_recording::Ending::KilledOnHang);
+    scene.run_failed() && !by_user && failure.launches_after == 0 && scene.process.fault.is_none()
+}
+
+/// A `certain` error at the line of a failed call.
+fn failed_call(about: &About, process: &Process, failure: &Failure, summary: String) -> Finding {
+    let call = &failure.first;
+    let mut finding = Finding::new(about, process, summary);
+    finding.blame(
+        process,
+        call,
+        format!(
+            "{} returned {}",
+            call_name(process, call),
+            result_name(call.result)
+        ),
+    );
+    finding.name_kernel(process, call);
+    finding.sure_if(true);
+    finding
+}

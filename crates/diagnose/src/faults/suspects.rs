@@ -1,0 +1,226 @@
+//! Which launch faulted, from the watcher's last view or from a dump.
+
+use crate::blame::location_of;
+use crate::dumped;
+use cuwhy_coredump::Kernel;
+use cuwhy_recording::{
+    Allocation, Argument, Fault, Kind, MILLISECOND, Pending, Process, Queue, Work,
+};
+
+const ASSERT: u32 = 710;
+const LAUNCH_FAILURE: u32 = 719;
+/// The GPU stops at least this long before the driver tells of it: about 3 ms for an assert or a
+/// trap, and 100 ms for the others. A view from within that time shows where it stopped.
+const PROMPT_NOTICE_NS: u64 = 2500 * 1000;
+const USUAL_NOTICE_NS: u64 = 50 * MILLISECOND;
+
+#[derive(Clone, Copy)]
+pub struct Suspect<'a> {
+    /// A launch, a node, or a whole graph.
+    pub work: &'a Work,
+    /// What was queued: the same, or the node's graph.
+    pub queued: &'a Work,
+}
+
+pub struct Suspects<'a> {
+    /// The likeliest first.
+    pub all: Vec<Suspect<'a>>,
+    pub is_sure: bool,
+    pub doubt: Option<&'static str>,
+    pub pending: &'a Pending,
+}
+
+impl<'a> Suspects<'a> {
+    pub fn of(process: &'a Process, fault: &'a Fault, dumped: Option<&Kernel>) -> Suspects<'a> {
+        let mut suspects = match dumped {
+            Some(kernel) => from_dump(process, &fault.pending, kernel),
+            None => from_view(process, fault),
+        };
+        let identity = |suspect: &Suspect| {
+            (
+                suspect.work.call.object,
+                location_of(process, &suspect.work.call),
+            )
+        };
+        let mut seen = Vec::new();
+        let mut sites = rustc_hash::FxHashSet::default();
+        suspects.all.retain(|suspect| {
+            let is_new = sites.insert((suspect.work.call.object, suspect.work.call.site))
+                && !seen.contains(&identity(suspect));
+            seen.extend(is_new.then(|| identity(suspect)));
+            is_new
+        });
+        match suspects.all[..] {
+            [only] if only.work.call.kind == Kind::GraphLaunch => suspects.is_sure = false,
+            [_] if suspects.is_sure => suspects.doubt = None,
+            _ => suspects.is_sure = false,
+        }
+        suspects
+    }
+
+    pub fn first(&self) -> Option<&Suspect<'a>> {
+        self.all.first()
+    }
+
+    /// Each pointer of the likeliest suspects, or of their graphs' nodes, into a known allocation.
+    pub fn pointers(
+        &self,
+        fault: &'a Fault,
+    ) -> impl Iterator<Item = (Suspect<'a>, &'a Argument, &'a Allocation)> {
+        let launches = self
+            .all
+            .iter()
+            .take(16)
+            .flat_map(|&Suspect { work, queued }| {
+                let nodes = self
+                    .pending
+                    .graph_of(work)
+                    .into_iter()
+                    .flat_map(|graph| &graph.nodes);
+                nodes
+                    .chain([work])
+                    .map(move |work| Suspect { work, queued })
+            });
+        launches.flat_map(move |suspect| {
+            suspect.work.arguments.iter().filter_map(move |argument| {
+                Some((
+                    suspect,
+                    argument,
+                    fault
+                        .memory
+                        .iter()
+                        .find(|memory| memory.contains(argument.value))?,
+                ))
+            })
+        })
+    }
+}
+
+fn from_dump<'a>(process: &Process, pending: &'a Pending, kernel: &Kernel) -> Suspects<'a> {
+    let queued = pending.queues.iter().flat_map(|queue| &queue.work);
+    let mut graphs_seen = rustc_hash::FxHashSet::default();
+    let mut candidates = Vec::new();
+    // The latest replay stands for its graph.
+    for queued in queued
+        .rev()
+        .filter(|work| work.graph.is_none_or(|id| graphs_seen.insert(id)))
+    {
+        let nodes = pending
+            .graph_of(queued)
+            .into_iter()
+            .flat_map(|graph| &graph.nodes);
+        candidates.extend(nodes.chain([queued]).map(|work| Suspect { work, queued }));
+    }
+    let fitting = dumped::launches(
+        process,
+        candidates.iter().map(|suspect| suspect.work),
+        kernel,
+    );
+    let fitting: rustc_hash::FxHashSet<*const Work> =
+        fitting.into_iter().map(std::ptr::from_ref).collect();
+    candidates.retain(|suspect| fitting.contains(&std::ptr::from_ref(suspect.work)));
+    // Work that was seen to finish before the dump began is the less likely.
+    candidates.sort_by_key(|suspect| match suspect.queued.call.gpu.end_ns {
+        0 => (0, suspect.queued.call.start_ns),
+        _ => (1, u64::MAX - suspect.queued.call.gpu.duration_ns()),
+    });
+    let doubt = Some(
+        "the dump fits several launches, and the run without --dump-on-fault may tell them apart",
+    );
+    Suspects {
+        is_sure: true,
+        doubt: doubt.filter(|_| !candidates.is_empty()),
+        all: candidates,
+        pending,
+    }
+}
+
+fn from_view<'a>(process: &'a Process, fault: &'a Fault) -> Suspects<'a> {
+    let pending = &fault.pending;
+    let notice_ns = if matches!(fault.result, ASSERT | LAUNCH_FAILURE) {
+        PROMPT_NOTICE_NS
+    } else {
+        USUAL_NOTICE_NS
+    };
+    let is_timely = fault.asked_ns.saturating_sub(pending.view_ns) < notice_ns;
+    let stream_of = |queue: &Queue| process.streams.get(&queue.stream);
+    let faulted = |queue: &&Queue| {
+        stream_of(queue).is_none_or(|stream| {
+            fault.contexts.contains(&stream.context)
+                || fault.contexts.iter().all(|&context| context == 0)
+        })
+    };
+    // A stream whose head waits for another's work was not running.
+    let is_held = |queue: &Queue, head: &Work| {
+        let earlier = |other: &Queue| {
+            other
+                .work
+                .first()
+                .is_some_and(|first| first.call.end_ns <= head.call.start_ns)
+        };
+        let ordered = |other: &Queue| {
+            stream_of(queue)
+                .zip(stream_of(other))
+                .is_some_and(|(a, b)| a.is_ordered_with(b))
+        };
+        head.awaits.is_some()
+            || pending
+                .queues
+                .iter()
+                .any(|other| ordered(other) && earlier(other))
+    };
+    let (mut all, mut doubt, mut is_sure) = (Vec::new(), None, true);
+    for queue in pending.queues.iter().filter(faulted) {
+        let Some(head) = queue
+            .work
+            .first()
+            .filter(|head| !is_timely || !is_held(queue, head))
+        else {
+            continue;
+        };
+        let was_seen = is_timely && head.call.end_ns < pending.view_ns;
+        // Work without a mark may have ended unseen, so the first with one is a suspect too.
+        let unsure = queue.work.iter().take_while(|work| work.unsure).count();
+        let possible = queue.work.iter().enumerate().filter(|(index, work)| {
+            let raced =
+                work.call.thread != head.call.thread && work.call.start_ns < head.call.end_ns;
+            !was_seen || *index <= unsure || raced
+        });
+        all.extend(
+            possible
+                .map(|(_, work)| work)
+                .filter(|work| work.call.kind.queues_work())
+                .map(|work| Suspect { work, queued: work }),
+        );
+        is_sure &= unsure == 0 && (was_seen || queue.length == queue.work.len());
+        doubt = Some(match () {
+            () if !was_seen => "the watcher's last look came too early to tell which",
+            () if doubt.is_some() => "several streams were busy",
+            () => "launches raced on one stream, or were not all followed",
+        });
+    }
+    // Kernels fault far more often than copies, and one that ran for long has been behaving.
+    all.sort_by_key(|suspect| {
+        let call = &suspect.work.call;
+        let is_old = fault.seen_ns.saturating_sub(call.start_ns) > 2000 * MILLISECOND;
+        (
+            !matches!(call.kind, Kind::Launch | Kind::GraphLaunch),
+            is_old,
+        )
+    });
+    for suspect in &mut all {
+        let nodes = pending
+            .graph_of(suspect.work)
+            .filter(|graph| !graph.incomplete)
+            .map(|graph| &graph.nodes[..]);
+        if let Some([only]) = nodes {
+            suspect.work = only;
+        }
+    }
+    Suspects {
+        doubt: doubt.filter(|_| all.len() > 1),
+        all,
+        is_sure: is_sure && process.counts.dropped_records == 0 || is_sure && is_timely,
+        pending,
+    }
+}

@@ -1,0 +1,71 @@
+use super::{Suspects, point_at};
+use crate::blame::Stack;
+use crate::words::{bytes, call_at, place, some_of, work_name};
+use crate::{About, Finding};
+use cuwhy_recording::{Fault, Kind, Process};
+
+pub const ABOUT: About = About {
+    code: "use-after-free",
+    meaning: "The launch that faulted was given a pointer into memory that had been freed and not \
+        allocated again. It is always `likely`: the kernel may not have used that pointer.",
+    line: "the launch",
+    fix: "free the memory only after its last use; a graph keeps the pointers that it was captured with",
+};
+
+pub fn find(process: &Process, fault: &Fault, suspects: &Suspects) -> Option<Finding> {
+    // A dropped record may have been the allocation that reused the address.
+    (process.counts.dropped_records == 0).then_some(())?;
+    let (suspect, argument, memory, free) =
+        suspects
+            .pointers(fault)
+            .find_map(|(suspect, argument, memory)| {
+                let queued = &suspect.queued.call;
+                // A free in stream order takes effect later, except for what is queued behind it.
+                let is_before = |free: &&cuwhy_recording::Call| {
+                    free.end_ns <= queued.start_ns
+                        && (free.kind != Kind::AsyncFree || free.stream == queued.stream)
+                };
+                // A structure's padding often holds old pointers, which a library's kernels never read.
+                let is_meant = argument.parameter_bytes == 8
+                    || !Stack::of(process, &suspect.work.call).is_through_library();
+                Some((
+                    suspect,
+                    argument,
+                    memory,
+                    memory
+                        .freed
+                        .as_ref()
+                        .filter(is_before)
+                        .filter(|_| is_meant)?,
+                ))
+            })?;
+    let summary = format!(
+        "{} faulted, and was given a pointer into freed memory",
+        work_name(process, &suspect.work.call)
+    );
+    let mut finding = Finding::new(&ABOUT, process, summary);
+    point_at(&mut finding, process, &suspect, suspects);
+    finding.label_call(process, free, "the memory was freed here");
+    finding.label_call(process, &memory.made, "it was allocated here");
+    finding.say(format!(
+        "argument {} holds {:#x}, within the {} from {}",
+        argument.parameter + 1,
+        argument.value,
+        bytes(memory.made.size),
+        call_at(process, &memory.made),
+    ));
+    let callers = Stack::of(process, free)
+        .locations()
+        .into_iter()
+        .skip(1)
+        .map(|caller| place(&caller));
+    let callers = Some(some_of(callers, 4))
+        .filter(|text| !text.is_empty())
+        .map(|text| format!(", called from {text}"));
+    finding.say(format!(
+        "it was freed by {}{}",
+        call_at(process, free),
+        callers.unwrap_or_default()
+    ));
+    Some(finding)
+}

@@ -1,0 +1,173 @@
+use super::chain::{Root, Stuck};
+use crate::blame::{location_of, short_name};
+use crate::words::{counted, duration, gpu_name, some_of, stream_name, work_at, work_name};
+use crate::{About, Finding, dumped};
+use cuwhy_recording::{Kind, Process, Work};
+
+pub const ABOUT: About = About {
+    code: "kernel-hang",
+    meaning: "A thread waits, and the oldest unfinished work that it waits for is a kernel. \
+        With --on-hang kill, a dump shows which warps loop and which wait at a barrier.",
+    line: "the kernel's launch, or its capture into a graph",
+    fix: "check the kernel's loop conditions, who should write what it polls, and that all its \
+        threads reach each barrier",
+};
+
+pub fn explain(process: &Process, stuck: &Stuck, root: &Root) -> Finding {
+    let mut finding = Finding::new(&ABOUT, process, String::new());
+    let (culprit, is_sure) = identify(&mut finding, process, stuck, root);
+    let ran_for = duration(stuck.until_ns.saturating_sub(root.began_ns()));
+    let name = work_name(process, &culprit.call);
+    finding.summary = format!(
+        "{name} has run for {ran_for}, and {} waits for it",
+        stuck.waiter(process)
+    );
+    let how = match culprit.call.kind {
+        Kind::GraphLaunch => "replayed",
+        _ if std::ptr::eq(culprit, root.work) || root.work.call.kind == Kind::Launch => "launched",
+        _ => "captured",
+    };
+    finding.blame(
+        process,
+        &culprit.call,
+        format!("{how} here, on {}", gpu_name(root.work.call.device)),
+    );
+    if how == "captured" {
+        finding.label_call(process, &root.work.call, "its graph is replayed here");
+    }
+    finding.label_call(
+        process,
+        &stuck.wait.call,
+        format!("{} waits here", stuck.waiter(process)),
+    );
+    finding.sure_if(is_sure);
+    finding
+}
+
+/// The launch or node that does not end, and whether no other could be it.
+/// Names it in the finding, with what a dump shows of it.
+pub fn identify<'a>(
+    finding: &mut Finding,
+    process: &'a Process,
+    stuck: &Stuck<'a>,
+    root: &Root<'a>,
+) -> (&'a Work, bool) {
+    finding.wants_dump = true;
+    let graph = process.pending.graph_of(root.work);
+    let rivals = root
+        .queue
+        .work
+        .iter()
+        .filter(|work| root.rivals().any(|rival| std::ptr::eq(rival, *work)));
+    let mut suspects: Vec<&Work> = match graph {
+        Some(graph) => graph.nodes.iter().collect(),
+        None => std::iter::once(root.work).chain(rivals).collect(),
+    };
+    suspects.retain(|work| !matches!(work.call.kind, Kind::Copy | Kind::Work));
+    let dumped = dumped::kernels(process).find_map(|kernel| {
+        let launches = dumped::launches(process, suspects.iter().copied(), kernel);
+        (!launches.is_empty()).then_some((kernel, launches))
+    });
+    let is_complete = dumped.is_some() || graph.is_none_or(|graph| !graph.incomplete);
+    if let Some((kernel, launches)) = dumped {
+        suspects = launches;
+        dumped::describe_hang(finding, kernel);
+    } else if let Some(kernel) = dumped::kernels(process).next().filter(|_| graph.is_some()) {
+        finding.kernel = Some(kernel.name.clone());
+        dumped::describe_hang(finding, kernel);
+    } else if process.dump.is_none() && process.ended_ns.is_none() {
+        finding.help += "; --on-hang kill shows the line inside the kernel";
+    }
+    let identity = |work: &Work| (work.call.object, location_of(process, &work.call));
+    let first = suspects.first().map(|work| identity(work));
+    let agree = suspects
+        .iter()
+        .take(1000)
+        .all(|work| Some(identity(work)) == first);
+    let culprit = suspects
+        .first()
+        .copied()
+        .filter(|_| graph.is_none() || (agree && is_complete))
+        .unwrap_or(root.work);
+    if !agree {
+        let listed = some_of(suspects.iter().map(|work| work_at(process, &work.call)), 5);
+        finding.say(format!(
+            "it is one of {}: {listed}",
+            counted(suspects.len() as u64, "suspect")
+        ));
+    }
+    if let Some(capture) = graph
+        .and_then(|graph| graph.capture.as_ref())
+        .filter(|_| std::ptr::eq(culprit, root.work))
+    {
+        finding.label_call(process, capture, "the graph's capture began here");
+    }
+    let named = suspects.first().filter(|one| {
+        is_complete
+            && suspects
+                .iter()
+                .all(|work| work.call.object == one.call.object)
+    });
+    finding.kernel = crate::words::kernel_signature(process, &named.unwrap_or(&culprit).call)
+        .or(finding.kernel.take());
+    if root.queue.length > 1 {
+        let stream = stream_name(process, root.queue.stream);
+        finding.say(
+            format!(
+                "behind it on the {stream}: {} more",
+                crate::words::number(root.queue.length as u64 - 1)
+            )
+            .replace("the stream", "stream"),
+        );
+    }
+    let is_alone = say_other_kernels(finding, process, stuck, root);
+    (culprit, agree && is_complete && is_alone)
+}
+
+/// Another stream's kernel may be what this one waits for, or what keeps it off the GPU.
+fn say_other_kernels(finding: &mut Finding, process: &Process, stuck: &Stuck, root: &Root) -> bool {
+    let call = &root.work.call;
+    let heads = process
+        .pending
+        .queues
+        .iter()
+        .filter(|queue| queue.stream != call.stream)
+        .filter_map(|queue| queue.work.first());
+    let others = heads.filter(|head| {
+        let is_awaited = stuck
+            .roots
+            .iter()
+            .any(|root| std::ptr::eq(root.work, *head));
+        let is_older = head.call.device == call.device && head.call.start_ns < call.start_ns;
+        matches!(head.call.kind, Kind::Launch | Kind::GraphLaunch) && (is_awaited || is_older)
+    });
+    let others: Vec<String> = others.map(|head| work_at(process, &head.call)).collect();
+    if !others.is_empty() {
+        finding.say(format!(
+            "also unfinished, on other streams: {}",
+            some_of(others.iter().cloned(), 4)
+        ));
+    }
+    others.is_empty()
+}
+
+/// A dump with no fault, and no recording round it.
+pub fn in_bare_dump(process: &Process) -> Vec<Finding> {
+    let devices = process.dump.iter().flat_map(|dump| &dump.devices);
+    if devices.clone().any(|device| device.fault.is_some()) {
+        return Vec::new();
+    }
+    let kernels =
+        devices.flat_map(|device| device.kernels.iter().map(|kernel| (device.index, kernel)));
+    let explain = |(device, kernel): (u32, &cuwhy_coredump::Kernel)| {
+        let summary = format!(
+            "`{}` was still running when the dump was taken",
+            short_name(&kernel.name)
+        );
+        let mut finding = Finding::new(&ABOUT, process, summary);
+        (finding.device, finding.kernel) = (Some(device), Some(kernel.name.clone()));
+        dumped::describe_hang(&mut finding, kernel);
+        finding
+    };
+    kernels.map(explain).collect()
+}

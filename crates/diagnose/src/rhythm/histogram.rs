@@ -1,0 +1,91 @@
+use cuwhy_recording::Rhythm;
+
+/// Two for each doubling, from 1 µs to over an hour.
+const BUCKETS: usize = 64;
+const FIRST_POWER: u32 = 10;
+
+#[derive(Clone)]
+pub struct Histogram {
+    counts: [u16; BUCKETS],
+    count: u64,
+    total_ns: u64,
+}
+
+impl Default for Histogram {
+    fn default() -> Histogram {
+        Histogram {
+            counts: [0; BUCKETS],
+            count: 0,
+            total_ns: 0,
+        }
+    }
+}
+
+impl Histogram {
+    #[inline]
+    pub fn add(&mut self, ns: u64) {
+        let ns = ns.max(1 << FIRST_POWER);
+        let power = ns.ilog2();
+        let bucket = (2 * (power - FIRST_POWER) as usize + (ns >> (power - 1) & 1) as usize)
+            .min(BUCKETS - 1);
+        // Halving also lets the distant past fade.
+        if self.counts[bucket] == u16::MAX {
+            self.counts.iter_mut().for_each(|count| *count /= 2);
+        }
+        self.counts[bucket] += 1;
+        self.count += 1;
+        self.total_ns = self.total_ns.saturating_add(ns);
+    }
+
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    pub fn rhythm(&self) -> Rhythm {
+        let weight: u64 = self.counts.iter().map(|&count| u64::from(count)).sum();
+        let quantile = |percent: u64| {
+            let mut seen = 0;
+            let bucket = self.counts.iter().position(|&count| {
+                seen += u64::from(count);
+                seen * 100 >= weight * percent
+            });
+            let bucket = bucket.unwrap_or(0) as u64;
+            // The middle of the bucket.
+            (5 + 2 * (bucket % 2)) << (bucket / 2 + u64::from(FIRST_POWER) - 2)
+        };
+        Rhythm {
+            steps: self.count,
+            total_ns: self.total_ns,
+            median_ns: quantile(50),
+            p90_ns: quantile(90),
+            p99_ns: quantile(99),
+        }
+    }
+}
+
+pub fn is_far_outside(ns: u64, rhythm: &Rhythm) -> bool {
+    ns / 5 > rhythm.p90_ns && ns / 3 > rhythm.p99_ns
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantiles_are_within_a_quarter_and_ignore_rare_outliers() {
+        let mut times = Histogram::default();
+        (0..200_000).for_each(|step| {
+            times.add(if step % 500 == 0 {
+                900_000_000
+            } else {
+                2_000_000
+            })
+        });
+        let rhythm = times.rhythm();
+        assert!(
+            (1_500_000..2_500_000).contains(&rhythm.p99_ns),
+            "{rhythm:?}"
+        );
+        assert_eq!((rhythm.steps, rhythm.median_ns), (200_000, rhythm.p99_ns));
+    }
+}

@@ -1,0 +1,266 @@
+//! Learns a program's rhythm as it runs, in bounded memory, and keeps the pauses that break it.
+//!
+//! Each thread's call sites have a histogram of the time from one visit to the next, and each
+//! kernel and shape one of its run times. A pause counts once the loop that it broke has resumed.
+
+mod histogram;
+mod pauses;
+mod steps;
+mod threads;
+
+pub(crate) use histogram::is_far_outside;
+
+use cuwhy_recording::{Call, Kind, LongKernel, Look, Overlap, Pause, PausePlace, Process, Rhythm};
+use histogram::Histogram;
+use pauses::{Measure, Pauses};
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+use threads::{Busy, ThreadRhythm};
+
+/// A loop needs this many steps before it has a rhythm.
+pub(crate) const LEAST_STEPS: u64 = 100;
+const MOST_THREADS: usize = 256;
+const MOST_LIKES: usize = 16_384;
+const MOST_LONG: usize = 64;
+
+/// Work that should take about as long as other work: the same kernel, or call, and size.
+type Like = (u64, u64, u64);
+
+fn like(work: &Call) -> Like {
+    match work.kind {
+        Kind::Launch => (
+            work.object,
+            work.shape.blocks(),
+            work.shape.threads_per_block(),
+        ),
+        _ => (work.site, work.size, 0),
+    }
+}
+
+pub struct Rhythms {
+    stall_after_ns: u64,
+    threads: FxHashMap<u32, ThreadRhythm>,
+    likes: FxHashMap<Like, Histogram>,
+    busy: Busy,
+    /// The latest calls and work that took a good part of a stall's time.
+    long: VecDeque<Call>,
+    long_kernels: Vec<LongKernel>,
+    pauses: Pauses,
+    steps: steps::StepLog,
+}
+
+impl Rhythms {
+    pub fn new(stall_after_ns: u64) -> Rhythms {
+        Rhythms {
+            stall_after_ns,
+            threads: FxHashMap::default(),
+            likes: FxHashMap::default(),
+            busy: Busy::default(),
+            long: VecDeque::new(),
+            long_kernels: Vec::new(),
+            pauses: Pauses::default(),
+            steps: steps::StepLog::default(),
+        }
+    }
+
+    pub fn called(&mut self, call: &Call) {
+        if call.captured
+            || call.site == 0
+            || (self.threads.len() == MOST_THREADS && !self.threads.contains_key(&call.thread))
+        {
+            return;
+        }
+        let thread = self.threads.entry(call.thread).or_default();
+        let (pauses, busy) = (&mut self.pauses, self.busy);
+        thread.called(call, self.stall_after_ns, busy, |pause, site| {
+            pauses.open(pause, Measure::Loop(call.thread, site))
+        });
+        self.steps.called(call, thread);
+        if call.duration_ns() > self.stall_after_ns / 4 {
+            self.keep_long(call);
+        }
+        self.advance(Measure::Loop(call.thread, call.site), call.start_ns);
+    }
+
+    pub fn finished(&mut self, work: &Call) {
+        if work.gpu.end_ns == 0 {
+            return;
+        }
+        self.busy.add(work);
+        if self.likes.len() == MOST_LIKES {
+            self.likes.retain(|_, times| times.count() >= LEAST_STEPS);
+            if self.likes.len() > MOST_LIKES / 2 {
+                self.likes.clear();
+            }
+        }
+        let (times, took_ns) = (
+            self.likes.entry(like(work)).or_default(),
+            work.gpu.proven_ns(),
+        );
+        if took_ns > self.stall_after_ns
+            && times.count() >= LEAST_STEPS
+            && is_far_outside(took_ns, &times.rhythm())
+        {
+            let (from_ns, to_ns) = (work.gpu.begin_ns, work.gpu.end_ns);
+            let pause = Pause {
+                place: PausePlace::OnGpu,
+                from_ns,
+                to_ns,
+                call: *work,
+                in_routine: true,
+                rhythm: times.rhythm(),
+                ..Pause::default()
+            };
+            self.pauses.open(pause, Measure::Work(like(work)));
+        }
+        times.add(work.gpu.duration_ns());
+        if took_ns > self.stall_after_ns / 4 {
+            self.keep_long(work);
+        }
+        if took_ns > self.stall_after_ns && work.kind == Kind::Launch {
+            self.keep_long_kernel(work);
+        }
+        self.advance(Measure::Work(like(work)), work.gpu.end_ns);
+    }
+
+    pub fn thread_ended(&mut self, thread: u32) {
+        if let Some(ended) = self.threads.remove(&thread) {
+            self.pauses.settle_rhythms(|measure| match measure {
+                Measure::Loop(owner, site) if owner == thread => ended.rhythm(site),
+                _ => None,
+            });
+        }
+    }
+
+    #[inline]
+    fn advance(&mut self, measure: Measure, at_ns: u64) {
+        if self.pauses.any_open() {
+            let (long, likes) = (&self.long, &self.likes);
+            self.pauses
+                .advance(measure, at_ns, |pause| around(long, likes, pause));
+        }
+    }
+
+    fn keep_long(&mut self, call: &Call) {
+        if self.long.len() == MOST_LONG {
+            self.long.pop_front();
+        }
+        self.long.push_back(*call);
+        // The watcher may see a kernel end before or after its waiter returns.
+        for kernel in self
+            .long_kernels
+            .iter_mut()
+            .filter(|kernel| kernel.waiter.is_none())
+        {
+            kernel.waiter = waiter(&self.long, &kernel.launch);
+        }
+    }
+
+    fn keep_long_kernel(&mut self, launch: &Call) {
+        let new = LongKernel {
+            launch: *launch,
+            count: 1,
+            waiter: waiter(&self.long, launch),
+        };
+        match self
+            .long_kernels
+            .iter_mut()
+            .find(|known| (known.launch.object, known.launch.site) == (launch.object, launch.site))
+        {
+            Some(known) if known.launch.gpu.proven_ns() >= launch.gpu.proven_ns() => {
+                known.count += 1
+            }
+            Some(known) => {
+                *known = LongKernel {
+                    count: known.count + 1,
+                    ..new
+                }
+            }
+            None => self.long_kernels.push(new),
+        }
+        self.long_kernels
+            .sort_by_key(|known| std::cmp::Reverse(known.launch.gpu.proven_ns()));
+        self.long_kernels.truncate(MOST_LONG / 2);
+    }
+
+    /// The threads whose loop has stopped, and whose stacks are due to be sampled.
+    pub fn threads_to_sample(&mut self, now_ns: u64) -> Vec<u32> {
+        let due = self.threads.iter_mut().filter_map(|(&id, thread)| {
+            thread
+                .wants_sample(now_ns, self.stall_after_ns)
+                .then_some(id)
+        });
+        due.collect()
+    }
+
+    pub fn add_sample(&mut self, threads: &[u32], look: &Look) {
+        for id in threads {
+            self.threads
+                .entry(*id)
+                .and_modify(|thread| thread.samples.push(look.clone()));
+        }
+    }
+
+    /// The pauses that have become the worst at their place since the last asking.
+    pub fn take_new_worst(&mut self) -> Vec<(u64, u64)> {
+        std::mem::take(&mut self.pauses.new_worst)
+    }
+
+    pub fn add_evidence(&self, process: &mut Process) {
+        process.pauses = self.pauses.snapshot(|measure| self.rhythm(measure));
+        process.long_kernels = self.long_kernels.clone();
+        process.steps = self.steps.snapshot();
+    }
+
+    fn rhythm(&self, measure: Measure) -> Option<Rhythm> {
+        match measure {
+            Measure::Loop(thread, site) => self.threads.get(&thread)?.rhythm(site),
+            Measure::Work(like) => self.likes.get(&like).map(Histogram::rhythm),
+        }
+    }
+}
+
+/// On the GPU for finished work, and in the call otherwise.
+pub(crate) fn span_of(call: &Call) -> (u64, u64) {
+    if call.gpu.end_ns != 0 {
+        (call.gpu.begin_ns, call.gpu.end_ns)
+    } else {
+        (call.start_ns, call.end_ns)
+    }
+}
+
+pub(crate) fn overlap_ns(a: (u64, u64), b: (u64, u64)) -> u64 {
+    a.1.min(b.1).saturating_sub(a.0.max(b.0))
+}
+
+fn waiter(long: &VecDeque<Call>, launch: &Call) -> Option<Call> {
+    let waits = long
+        .iter()
+        .filter(|call| call.gpu.end_ns == 0 && call.context == launch.context);
+    waits
+        .copied()
+        .find(|call| overlap_ns(span_of(call), span_of(launch)) > launch.gpu.duration_ns() / 2)
+}
+
+fn around(
+    long: &VecDeque<Call>,
+    likes: &FxHashMap<Like, Histogram>,
+    pause: &Pause,
+) -> Vec<Overlap> {
+    let during = long.iter().filter(|call| {
+        overlap_ns(span_of(call), (pause.from_ns, pause.to_ns)) > (pause.to_ns - pause.from_ns) / 4
+    });
+    let usual = |call: &Call| {
+        likes
+            .get(&like(call))
+            .filter(|_| call.gpu.end_ns != 0)
+            .map(Histogram::rhythm)
+    };
+    during
+        .take(16)
+        .map(|call| Overlap {
+            call: *call,
+            usual: usual(call),
+        })
+        .collect()
+}

@@ -1,0 +1,133 @@
+//! Pauses, from their end until the rhythm has resumed, and then the worst at each place.
+
+use super::Like;
+use cuwhy_recording::{MILLISECOND, Overlap, Pause, Rhythm};
+
+const STEPS_TO_RESUME: u64 = 20;
+const MOST_OPEN: usize = 64;
+const MOST_PLACES: usize = 48;
+const MOST_SPANS: usize = 64;
+
+/// What beats out the rhythm: a thread's visits to a site, or the runs of like work.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Measure {
+    Loop(u32, u64),
+    Work(Like),
+}
+
+struct Open {
+    pause: Pause,
+    measure: Measure,
+    steps: u64,
+    /// Later than this, the program has moved on to another phase.
+    due_ns: u64,
+}
+
+#[derive(Default)]
+pub struct Pauses {
+    open: Vec<Open>,
+    worst: Vec<(Pause, Measure)>,
+    pub new_worst: Vec<(u64, u64)>,
+}
+
+impl Pauses {
+    pub fn any_open(&self) -> bool {
+        !self.open.is_empty()
+    }
+
+    pub fn open(&mut self, pause: Pause, measure: Measure) {
+        let length_ns = pause.to_ns - pause.from_ns;
+        self.open
+            .iter_mut()
+            .for_each(|earlier| earlier.due_ns = earlier.due_ns.saturating_add(length_ns));
+        let allowed_ns = match measure {
+            Measure::Loop(..) => {
+                3 * STEPS_TO_RESUME * pause.rhythm.p90_ns
+                    + 4 * pause.rhythm.p99_ns
+                    + 100 * MILLISECOND
+            }
+            // How often work runs says nothing about how long it takes.
+            Measure::Work(_) => 60_000 * MILLISECOND,
+        };
+        if self.open.len() < MOST_OPEN {
+            self.open.push(Open {
+                due_ns: pause.to_ns + allowed_ns,
+                pause,
+                measure,
+                steps: 0,
+            });
+        }
+    }
+
+    pub fn advance(
+        &mut self,
+        measure: Measure,
+        at_ns: u64,
+        around: impl Fn(&Pause) -> Vec<Overlap>,
+    ) {
+        self.open.retain_mut(|open| {
+            open.steps += u64::from(open.measure == measure && at_ns >= open.pause.to_ns);
+            at_ns <= open.due_ns
+        });
+        // The watcher may take a few milliseconds to see the end of the work that overlaps it.
+        let has_resumed = |open: &mut Open| {
+            open.steps >= STEPS_TO_RESUME && at_ns > open.pause.to_ns + 12 * MILLISECOND
+        };
+        while let Some(index) = self.open.iter_mut().position(has_resumed) {
+            let Open {
+                mut pause, measure, ..
+            } = self.open.remove(index);
+            pause.around = around(&pause);
+            self.confirm(pause, measure);
+        }
+    }
+
+    fn confirm(&mut self, mut pause: Pause, measure: Measure) {
+        let span = (pause.from_ns, pause.to_ns);
+        let length = |pause: &Pause| pause.to_ns - pause.from_ns;
+        (pause.count, pause.lost_ns, pause.spans) = (1, length(&pause), vec![span]);
+        let place = |pause: &Pause| (pause.place, pause.call.site);
+        let Some((known, known_measure)) = self
+            .worst
+            .iter_mut()
+            .find(|(known, _)| place(known) == place(&pause))
+        else {
+            self.new_worst.push(span);
+            self.worst.push((pause, measure));
+            self.worst
+                .sort_by_key(|(pause, _)| std::cmp::Reverse(length(pause)));
+            return self.worst.truncate(MOST_PLACES);
+        };
+        let (count, lost_ns, mut spans) = (
+            known.count + 1,
+            known.lost_ns + pause.lost_ns,
+            std::mem::take(&mut known.spans),
+        );
+        let is_worse = length(&pause) > length(known);
+        if is_worse {
+            spans.truncate(MOST_SPANS - 1);
+            self.new_worst.push(span);
+            if pause.samples.is_empty() {
+                pause.samples = std::mem::take(&mut known.samples);
+            }
+            (*known, *known_measure) = (pause, measure);
+        }
+        spans.extend((spans.len() < MOST_SPANS).then_some(span));
+        (known.count, known.lost_ns, known.spans) = (count, lost_ns, spans);
+    }
+
+    /// Keeps the last word on rhythms that are about to be forgotten.
+    pub fn settle_rhythms(&mut self, rhythm: impl Fn(Measure) -> Option<Rhythm>) {
+        for (pause, measure) in &mut self.worst {
+            pause.rhythm = rhythm(*measure).unwrap_or(pause.rhythm);
+        }
+    }
+
+    pub fn snapshot(&self, rhythm: impl Fn(Measure) -> Option<Rhythm>) -> Vec<Pause> {
+        let current = |(pause, measure): &(Pause, Measure)| Pause {
+            rhythm: rhythm(*measure).unwrap_or(pause.rhythm),
+            ..pause.clone()
+        };
+        self.worst.iter().map(current).collect()
+    }
+}

@@ -1,0 +1,198 @@
+//! One thread's loop.
+
+use super::LEAST_STEPS;
+use super::histogram::{Histogram, is_far_outside};
+use cuwhy_recording::{Call, Kind, Look, MILLISECOND, Pause, PausePlace, Rhythm};
+use rustc_hash::FxHashMap;
+
+const MOST_SITES: usize = 4096;
+const MOST_SAMPLES: u32 = 6;
+
+/// All finished work of a process so far.
+#[derive(Clone, Copy, Default)]
+pub struct Busy {
+    works: u64,
+    ns: u64,
+}
+
+impl Busy {
+    pub fn add(&mut self, work: &Call) {
+        self.works += 1;
+        self.ns = self.ns.saturating_add(work.gpu.duration_ns());
+    }
+}
+
+#[derive(Default)]
+struct Site {
+    visited_ns: u64,
+    periods: Histogram,
+}
+
+/// Allocations and frees with no work queued between them, which stall as one.
+struct Churn {
+    from_ns: u64,
+    took_ns: u64,
+    longest: Call,
+    busy: Busy,
+}
+
+#[derive(Default)]
+pub struct ThreadRhythm {
+    sites: FxHashMap<u64, Site>,
+    previous: Option<Call>,
+    busy_at_previous: Busy,
+    churn: Option<Churn>,
+    /// Of the pause that may be under way.
+    pub samples: Vec<Look>,
+    sampled: u32,
+}
+
+impl ThreadRhythm {
+    /// Hands each pause that this call ends to `paused`, with the site that marks the loop's steps.
+    #[inline]
+    pub fn called(
+        &mut self,
+        call: &Call,
+        stall_after_ns: u64,
+        busy: Busy,
+        mut paused: impl FnMut(Pause, u64),
+    ) {
+        let mut consider =
+            |this: &Self, place, call: &Call, (from_ns, to_ns): (u64, u64), before: Busy| {
+                let length_ns = to_ns.saturating_sub(from_ns);
+                let Some((site, rhythm)) = (length_ns > stall_after_ns)
+                    .then(|| this.loop_broken_by(from_ns, length_ns))
+                    .flatten()
+                else {
+                    return;
+                };
+                let is_routine = |call: &Call| {
+                    this.sites
+                        .get(&call.site)
+                        .is_some_and(|site| site.periods.count() >= LEAST_STEPS / 2)
+                };
+                let pause = Pause {
+                    place,
+                    from_ns,
+                    to_ns,
+                    call: *call,
+                    previous: this.previous,
+                    in_routine: is_routine(call) && this.previous.as_ref().is_some_and(is_routine),
+                    rhythm,
+                    work_finished: busy.works - before.works,
+                    busy_ns: busy.ns - before.ns,
+                    samples: this
+                        .samples
+                        .iter()
+                        .filter(|look| (from_ns..to_ns).contains(&look.at_ns))
+                        .cloned()
+                        .collect(),
+                    ..Pause::default()
+                };
+                paused(pause, site);
+            };
+        let previous_ns = self
+            .previous
+            .map_or(call.start_ns, |previous| previous.end_ns);
+        consider(
+            self,
+            PausePlace::BetweenCalls,
+            call,
+            (previous_ns, call.start_ns),
+            self.busy_at_previous,
+        );
+        if call.kind.allocates() || call.kind == Kind::Free {
+            let fresh = Churn {
+                from_ns: call.start_ns,
+                took_ns: 0,
+                longest: *call,
+                busy: self.busy_at_previous,
+            };
+            let churn = self.churn.get_or_insert(fresh);
+            churn.took_ns += call.duration_ns();
+            if call.duration_ns() > churn.longest.duration_ns() {
+                churn.longest = *call;
+            }
+        } else if (call.kind.queues_work()
+            || call.kind.is_sync()
+            || call.kind == Kind::BlockingCopy)
+            && let Some(churn) = self.churn.take()
+            && churn.took_ns > stall_after_ns
+            && churn.longest.duration_ns() <= stall_after_ns
+        {
+            consider(
+                self,
+                PausePlace::InCall,
+                &churn.longest,
+                (churn.from_ns, previous_ns),
+                churn.busy,
+            );
+        }
+        consider(
+            self,
+            PausePlace::InCall,
+            call,
+            (call.start_ns, call.end_ns),
+            self.busy_at_previous,
+        );
+        self.visit(call);
+        (self.previous, self.busy_at_previous, self.sampled) = (Some(*call), busy, 0);
+        self.samples.clear();
+    }
+
+    #[inline]
+    fn visit(&mut self, call: &Call) {
+        if self.sites.len() == MOST_SITES {
+            let mut times: Vec<u64> = self.sites.values().map(|site| site.visited_ns).collect();
+            let (_, &mut median, _) = times.select_nth_unstable(MOST_SITES / 2);
+            self.sites.retain(|_, site| site.visited_ns > median);
+        }
+        let site = self.sites.entry(call.site).or_default();
+        if site.visited_ns != 0 {
+            site.periods
+                .add(call.start_ns.saturating_sub(site.visited_ns));
+        }
+        site.visited_ns = call.start_ns;
+    }
+
+    /// The sites that were being visited in rhythm up to `at_ns`.
+    pub fn loops(&self, at_ns: u64, least_steps: u64) -> impl Iterator<Item = (u64, Rhythm)> {
+        let practised = self
+            .sites
+            .iter()
+            .filter(move |(_, site)| site.periods.count() >= least_steps);
+        practised.filter_map(move |(&id, site)| {
+            let rhythm = site.periods.rhythm();
+            let is_live =
+                at_ns.saturating_sub(site.visited_ns) < 4 * rhythm.p99_ns + 30 * MILLISECOND;
+            is_live.then_some((id, rhythm))
+        })
+    }
+
+    /// The outermost loop for which a pause of this length is out of the ordinary.
+    #[cold]
+    fn loop_broken_by(&self, from_ns: u64, length_ns: u64) -> Option<(u64, Rhythm)> {
+        let broken = self
+            .loops(from_ns, LEAST_STEPS)
+            .filter(|(_, rhythm)| is_far_outside(length_ns, rhythm));
+        broken.min_by_key(|&(site, rhythm)| (rhythm.steps, site))
+    }
+
+    pub fn rhythm(&self, site: u64) -> Option<Rhythm> {
+        self.sites.get(&site).map(|site| site.periods.rhythm())
+    }
+
+    /// At half a stall's length, and then each time that the pause has grown by half again.
+    pub fn wants_sample(&mut self, now_ns: u64, stall_after_ns: u64) -> bool {
+        let Some(previous) = self.previous.filter(|_| self.sampled < MOST_SAMPLES) else {
+            return false;
+        };
+        let length_ns = now_ns.saturating_sub(previous.end_ns);
+        if (length_ns as f64) < stall_after_ns as f64 / 2.0 * 1.7f64.powi(self.sampled as i32) {
+            return false;
+        }
+        self.sampled += 1;
+        self.loop_broken_by(previous.end_ns, length_ns.max(stall_after_ns))
+            .is_some()
+    }
+}

@@ -1,0 +1,185 @@
+use super::stall::Stall;
+use crate::words::{bytes, duration, gpu_name, some_of, work_at};
+use crate::{About, Finding};
+use cuwhy_recording::{GpuProcess, Kind, MILLISECOND, PausePlace, Pulse, SECOND};
+
+pub const ABOUT: About = About {
+    code: "gpu-contention",
+    meaning: "The stall came from outside the program: the canary or another recorded process \
+        stalled at the same moment, or unrelated calls all stopped and resumed together.",
+    line: "none",
+    fix: "see what else uses this GPU (nvidia-smi), and give real-time work a GPU of its own",
+};
+
+/// One other context's turn on the GPU takes about 2 ms, and the program's own kernel is one.
+const CROWDED_BEAT_NS: u64 = 6 * MILLISECOND;
+
+pub fn name_gpu_process(process: &GpuProcess) -> String {
+    let details = [
+        process.name.clone(),
+        process.graphics.then(|| "graphics".into()),
+        process.memory_bytes.map(bytes),
+    ];
+    let details: Vec<String> = details.into_iter().flatten().collect();
+    if details.is_empty() {
+        format!("process {}", process.pid)
+    } else {
+        format!("process {} ({})", process.pid, details.join(", "))
+    }
+}
+
+fn held_in_driver(stall: &Stall) -> bool {
+    stall
+        .pauses
+        .iter()
+        .any(|(_, pause)| pause.place != PausePlace::BetweenCalls)
+}
+
+/// The canary, or another recorded process, stalled too.
+pub fn explain_witnessed(stall: &Stall) -> Option<Finding> {
+    held_in_driver(stall).then_some(())?;
+    let stopped = stall.canary(true, &[Pulse::Stopped]);
+    let crowded = stall
+        .canary(true, &[Pulse::Stopped, Pulse::Slowed])
+        .filter(|beat| beat.pulse == Pulse::Stopped || beat.typical_ns > CROWDED_BEAT_NS);
+    let peer = stall.pauses.iter().find(|(process, pause)| {
+        let is_same_gpu = process.device_of(&pause.call).map(|device| &device.uuid) == stall.uuid();
+        // Ranks wait for each other, so they stall together whatever the cause.
+        process.pid != stall.process.pid
+            && process.rank().is_none()
+            && is_same_gpu
+            && pause.place != PausePlace::BetweenCalls
+    });
+    let witness = match (stopped, crowded, peer) {
+        (Some(_), ..) => "the canary, a separate process, stalled at the same time, while its beat on the CPU went on".into(),
+        (_, Some(_), _) => "the canary, a separate process, had to queue for the GPU behind several others".into(),
+        (.., Some((peer, _))) => format!("process {} stalled at the same time", peer.pid),
+        _ => return None,
+    };
+    let mut finding = outside(
+        stall,
+        format!(
+            "{} stalled for {}, for other processes too",
+            gpu_name(stall.device()),
+            stall.lasted()
+        ),
+    );
+    finding.evidence.insert(0, witness);
+    finding.sure_if(stopped.is_some());
+    Some(finding)
+}
+
+/// Things that can't wait for each other stopped together.
+pub fn explain_inferred(stall: &Stall) -> Option<Finding> {
+    let slow = stall.slow_work();
+    let in_allocation = stall
+        .long_calls()
+        .iter()
+        .any(|(_, call)| call.kind == Kind::Alloc && call.stream == 0);
+    let is_independent = |a: &cuwhy_recording::Call, b: &cuwhy_recording::Call| {
+        let streams = stall
+            .process
+            .streams
+            .get(&a.stream)
+            .zip(stall.process.streams.get(&b.stream));
+        a.stream != b.stream && streams.is_some_and(|(a, b)| !a.is_ordered_with(b))
+    };
+    // Kernels on one GPU can keep each other off it, but none keeps a copy or another GPU waiting.
+    let is_apart = |a: &cuwhy_recording::Call, b: &cuwhy_recording::Call| {
+        is_independent(a, b) && (a.device != b.device || a.kind == Kind::Copy)
+    };
+    let two_apart = slow
+        .iter()
+        .any(|(_, a)| slow.iter().any(|(_, b)| is_apart(&a.call, &b.call)));
+    let others_waited = !slow.is_empty()
+        || stall
+            .long_calls()
+            .iter()
+            .any(|(_, call)| !call.kind.allocates() && call.kind != Kind::Free);
+    (two_apart || (in_allocation && others_waited)).then_some(())?;
+    let summary = format!(
+        "unrelated work on {} stopped together for {}",
+        gpu_name(stall.device()),
+        stall.lasted()
+    );
+    unless_ruled_out(stall, summary)
+}
+
+/// The driver held a call or a copy, and nothing of the program's explains it.
+pub fn explain_unexplained(stall: &Stall) -> Option<Finding> {
+    let has_own_cause =
+        stall.gpu_kept_working() || stall.long_work().len() > stall.slow_work().len();
+    let was_routine = stall
+        .pauses
+        .iter()
+        .any(|(_, pause)| pause.place != PausePlace::BetweenCalls && pause.in_routine);
+    // Managed memory, host functions and waits on memory take as long as the program makes them.
+    let is_open_ended = stall
+        .long_work()
+        .iter()
+        .any(|(_, work)| matches!(work.call.kind, Kind::HostFunction | Kind::MemoryWait));
+    // A copy takes as long as its size, which varies with the request.
+    let is_large_copy = stall.long_calls().iter().any(|(_, call)| {
+        matches!(call.kind, Kind::Copy | Kind::BlockingCopy) && call.size > stall.length_ns() / 4
+    });
+    let was_busy = stall
+        .pauses
+        .iter()
+        .any(|(_, pause)| pause.busy_ns > stall.length_ns() / 2 && stall.slow_work().is_empty());
+    (was_routine && !has_own_cause && !is_open_ended && !is_large_copy && !was_busy)
+        .then_some(())?;
+    unless_ruled_out(
+        stall,
+        format!(
+            "the driver held the program up for {}, with no work of its own to wait for",
+            stall.lasted()
+        ),
+    )
+}
+
+fn unless_ruled_out(stall: &Stall, summary: String) -> Option<Finding> {
+    let mut finding = outside(stall, summary);
+    match stall.canary(true, &[Pulse::Watching]) {
+        Some(_) => finding.say("the canary kept its beat, so the GPU itself did not stop; the driver's locks may be the cause"),
+        None => finding.help = format!("run with --canary to tell this program from the whole GPU; {}", ABOUT.fix),
+    }
+    Some(finding)
+}
+
+fn outside(stall: &Stall, summary: String) -> Finding {
+    let mut finding = Finding::new(&ABOUT, stall.process, summary);
+    (finding.device, finding.thread) = (
+        stall.device().map(u32::from),
+        Some(stall.pauses[0].1.call.thread),
+    );
+    stall.say_victims(&mut finding, None);
+    for (process, slow) in stall.slow_work().into_iter().take(3) {
+        finding.say(format!(
+            "{} took {}",
+            work_at(process, &slow.call),
+            duration(slow.call.gpu.duration_ns())
+        ));
+    }
+    let censuses = stall
+        .run
+        .machine
+        .censuses
+        .iter()
+        .filter(|census| Some(&census.gpu) == stall.uuid());
+    let nearest = censuses.min_by_key(|census| census.at_ns.abs_diff(stall.to_ns));
+    if let Some(census) = nearest.filter(|census| {
+        census.at_ns.abs_diff(stall.to_ns) < stall.length_ns().saturating_add(10 * SECOND)
+    }) {
+        let others = census
+            .processes
+            .iter()
+            .filter(|other| !census.own_pids.contains(&other.pid));
+        let strangers = census.processes.len().saturating_sub(census.own_pids.len());
+        match some_of(others.map(name_gpu_process), 6) {
+            listed if census.pids_are_ours && !listed.is_empty() => finding.say(format!("other processes on the GPU: {listed}")),
+            _ if !census.pids_are_ours && strangers > 0 => finding.say(format!("the GPU has {strangers} more processes than ours; in a container their ids can't be told from ours")),
+            _ => {}
+        }
+    }
+    finding
+}

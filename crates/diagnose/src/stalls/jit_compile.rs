@@ -1,0 +1,79 @@
+use super::stall::Stall;
+use crate::blame::Stack;
+use crate::words::{call_name, thread_name};
+use crate::{About, Finding};
+use cuwhy_recording::{Kind, PausePlace};
+
+pub const ABOUT: About = About {
+    code: "jit-compile",
+    meaning: "PTX or a kernel was compiled in the middle of the run, as when a new shape or type turns up.",
+    line: "what caused the compilation",
+    fix: "warm up every variant before the loop, keep shapes fixed, or ship machine code for this GPU",
+};
+
+/// Libraries and packages that are on a stack only while it compiles.
+pub const COMPILERS: &[&str] = &[
+    "libnvidia-ptxjitcompiler",
+    "libnvidia-nvvm",
+    "libnvidia-gpucomp",
+    "libnvrtc",
+    "libnvJitLink",
+    "libnvvm",
+    "triton/compiler/",
+    "triton/runtime/build",
+    "_inductor/compile_fx",
+    "_dynamo/convert_frame",
+    "cupy/cuda/compiler",
+    "numba/core/compiler",
+    "numba/cuda/compiler",
+    "jax/_src/compiler",
+];
+
+pub fn explain(stall: &Stall) -> Option<Finding> {
+    let sampled = stall.pauses.iter().find_map(|&(process, pause)| {
+        let samples = pause.samples.iter().flat_map(|look| &look.threads);
+        let mut stacks = samples.map(|sample| (sample.thread, Stack::at(process, sample.site)));
+        Some((
+            process,
+            pause,
+            stacks.find(|(_, stack)| stack.mentions(COMPILERS))?,
+        ))
+    });
+    let mut finding = if let Some((process, pause, (thread, stack))) = sampled {
+        let summary = format!(
+            "{} spent {} compiling a kernel",
+            thread_name(process, thread),
+            stall.lasted()
+        );
+        let mut finding = Finding::new(&ABOUT, process, summary);
+        match pause.place == PausePlace::InCall && pause.call.thread == thread {
+            true => finding.blame(process, &pause.call, "the driver compiled here"),
+            false => finding.blame_stack(&stack, "this set off the compiler"),
+        }
+        finding.sure_if(true);
+        finding
+    } else {
+        let is_quiet = stall.long_work().is_empty() && !stall.gpu_kept_working();
+        let (process, pause) = stall.pauses.iter().find(|(_, pause)| {
+            is_quiet && matches!(pause.call.kind, Kind::Load | Kind::FindKernel)
+        })?;
+        let (name, lasted) = (call_name(process, &pause.call), stall.lasted());
+        let summary = match pause.place {
+            PausePlace::InCall => format!("{name} took {lasted}, as it does when it compiles PTX"),
+            _ => format!(
+                "the loop stopped for {lasted} and then loaded a new module, as after compiling one"
+            ),
+        };
+        let mut finding = Finding::new(&ABOUT, process, summary);
+        finding.blame(process, &pause.call, "a module was loaded here");
+        finding
+    };
+    stall.say_victims(
+        &mut finding,
+        stall
+            .at(PausePlace::InCall)
+            .map(|(_, pause)| &pause.call)
+            .find(|call| call.kind == Kind::Load),
+    );
+    Some(finding)
+}

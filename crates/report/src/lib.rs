@@ -1,0 +1,8 @@
+//! Findings and timelines out, one module per format. Nothing here decides anything.
+
+pub mod calls;
+pub mod html;
+pub mod json;
+pub mod manual;
+pub mod perfetto;
+pub mod terminal;

@@ -1,0 +1,262 @@
+//! Findings as a compiler would print them.
+
+use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+use cuwhy_diagnose::words::{counted, number, place};
+use cuwhy_diagnose::{Certainty, Finding, Label, Severity};
+use cuwhy_recording::{Process, Recording};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+/// Labels that are further apart than this get a snippet each.
+const NEAR_LINES: u32 = 200;
+const MOST_CALLERS: usize = 4;
+
+/// Users' text, with all that a terminal would obey spelled out.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let is_unsafe =
+        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    let spell = |c: char| match c {
+        '\t' => "    ".into(),
+        _ if is_unsafe(c) => c.escape_default().to_string(),
+        _ => c.to_string(),
+    };
+    text.chars().map(spell).collect::<String>().into()
+}
+
+pub fn finding(finding: &Finding, recording: &Recording, colour: bool) -> String {
+    let process = recording
+        .processes
+        .iter()
+        .rfind(|process| process.pid == finding.pid.unwrap_or(0));
+    let level = match finding.severity {
+        Severity::Error => Level::ERROR,
+        Severity::Warning => Level::WARNING,
+        Severity::Note => Level::NOTE,
+    };
+    let doubt = if finding.certainty == Certainty::Likely {
+        " (likely)"
+    } else {
+        ""
+    };
+    let title = level.primary_title(format!("{}{doubt}", printable(&finding.summary)));
+    let mut group = Group::with_title(title.id(printable(&finding.code)));
+    let mut remarks: Vec<String> = Vec::new();
+    let fallback = finding.host_location.clone().map(|location| Label {
+        location,
+        text: "here".into(),
+    });
+    let labels: Vec<&Label> = finding
+        .labels
+        .iter()
+        .chain(fallback.iter().filter(|_| finding.labels.is_empty()))
+        .collect();
+    for (index, cluster) in clusters(&labels).into_iter().enumerate() {
+        let location = &cluster[0].location;
+        let file = location
+            .file
+            .as_deref()
+            .map(|file| shown_path(file, process));
+        let lines = process
+            .zip(location.file.as_ref())
+            .and_then(|(process, file)| process.symbols.sources.get(file));
+        match (
+            file,
+            lines.and_then(|lines| snippet(&cluster, lines, index == 0)),
+        ) {
+            (Some(file), Some(snippet)) => group = group.element(snippet.path(file)),
+            (file, _) => {
+                if let (0, Some(file), Some(line)) = (index, file, location.line) {
+                    group = group.element(Origin::path(file).line(line as usize));
+                }
+                remarks.extend(
+                    cluster
+                        .iter()
+                        .map(|label| format!("{}: {}", place(&label.location), label.text)),
+                );
+            }
+        }
+    }
+    remarks.extend(finding.evidence.iter().cloned());
+    remarks.extend(callers(finding));
+    if let Some(pid) = finding.pid.filter(|_| recording.processes.len() > 1) {
+        remarks.push(format!(
+            "in process {pid}{}",
+            finding
+                .rank
+                .map(|rank| format!(", rank {rank}"))
+                .unwrap_or_default()
+        ));
+    }
+    let remarks = remarks.iter().map(|remark| {
+        Level::NOTE
+            .no_name()
+            .message(printable(remark).into_owned())
+    });
+    let group = group
+        .elements(remarks)
+        .element(Level::HELP.message(printable(&finding.help)));
+    let renderer = if colour {
+        Renderer::styled()
+    } else {
+        Renderer::plain()
+    };
+    renderer.term_width(200).render(&[group]) + "\n"
+}
+
+fn callers(finding: &Finding) -> Option<String> {
+    let position = finding
+        .host_stack
+        .iter()
+        .position(|frame| Some(frame) == finding.host_location.as_ref())?;
+    let outer = finding.host_stack[position + 1..]
+        .iter()
+        .filter(|frame| frame.line.is_some());
+    let is_installed = |file: &String| file.contains("-packages/");
+    let outer: Vec<String> = outer
+        .filter(|frame| !frame.file.as_ref().is_some_and(is_installed))
+        .take(MOST_CALLERS)
+        .map(place)
+        .collect();
+    (!outer.is_empty()).then(|| format!("called from {}", outer.join(" ← ")))
+}
+
+fn shown_path(file: &str, process: Option<&Process>) -> String {
+    let inside = process
+        .filter(|process| process.directory.len() > 1)
+        .and_then(|process| file.strip_prefix(&process.directory)?.strip_prefix('/'));
+    printable(inside.unwrap_or(file).trim_start_matches("./")).into_owned()
+}
+
+fn clusters<'a>(labels: &[&'a Label]) -> Vec<Vec<&'a Label>> {
+    let mut clusters: Vec<Vec<&Label>> = Vec::new();
+    for &label in labels {
+        let is_near = |cluster: &&mut Vec<&Label>| {
+            let (a, b) = (&cluster[0].location, &label.location);
+            a.file == b.file
+                && a.line
+                    .zip(b.line)
+                    .is_some_and(|(a, b)| a.abs_diff(b) < NEAR_LINES)
+        };
+        match clusters.iter_mut().find(is_near) {
+            Some(cluster) => cluster.push(label),
+            None => clusters.push(vec![label]),
+        }
+    }
+    clusters
+}
+
+type Annotated = Snippet<'static, annotate_snippets::Annotation<'static>>;
+
+fn snippet(labels: &[&Label], lines: &BTreeMap<u32, String>, is_main: bool) -> Option<Annotated> {
+    let numbers: Vec<u32> = labels
+        .iter()
+        .map(|label| label.location.line.filter(|line| lines.contains_key(line)))
+        .collect::<Option<_>>()?;
+    let (first, last) = (*numbers.iter().min()?, *numbers.iter().max()?);
+    let (mut source, mut spans) = (String::new(), BTreeMap::new());
+    for number in first..=last {
+        let line = printable(lines.get(&number).map_or("", |line| line.trim_end()));
+        let start = source.len() + line.len() - line.trim_start().len();
+        source += &line;
+        spans.insert(
+            number,
+            start
+                ..source[start..]
+                    .chars()
+                    .next()
+                    .map_or(start, |c| start + c.len_utf8()),
+        );
+        source.push('\n');
+    }
+    let annotations = labels
+        .iter()
+        .zip(&numbers)
+        .enumerate()
+        .map(|(index, (label, number))| {
+            let kind = if is_main && index == 0 {
+                AnnotationKind::Primary
+            } else {
+                AnnotationKind::Context
+            };
+            kind.span(spans[number].clone())
+                .label(printable(&label.text).into_owned())
+        });
+    Some(
+        Snippet::source(source)
+            .line_start(first as usize)
+            .fold(true)
+            .annotations(annotations),
+    )
+}
+
+/// What could not be had, a line each.
+pub fn missing(recording: &Recording) -> String {
+    recording
+        .run
+        .missing
+        .iter()
+        .map(|what| format!("cuwhy: missing: {}\n", printable(what)))
+        .collect()
+}
+
+/// The processes and launches that were seen, and what was not recorded. One line, unended.
+pub fn tally(recording: &Recording) -> String {
+    let sum = |count: fn(&Process) -> u64| {
+        recording
+            .processes
+            .iter()
+            .map(count)
+            .fold(0, u64::saturating_add)
+    };
+    let forgotten = recording.run.forgotten;
+    let processes = forgotten
+        .processes
+        .saturating_add(recording.processes.len() as u64);
+    if processes == 0 {
+        return "cuwhy: saw no CUDA".into();
+    }
+    let launches = forgotten
+        .launches
+        .saturating_add(sum(|process| process.counts.launches));
+    let mut line = format!(
+        "cuwhy: saw {} and {}",
+        counted(processes, "process"),
+        counted(launches, "launch")
+    );
+    let others = [
+        (
+            sum(|process| process.counts.replays),
+            ", with",
+            "graph replays",
+        ),
+        (
+            sum(|process| process.counts.dropped_records),
+            "; dropped",
+            "records",
+        ),
+        (
+            sum(|process| process.counts.unmarked_work),
+            "; could not mark",
+            "pieces of work",
+        ),
+        (
+            sum(|process| process.counts.unknown_functions),
+            "; passed through",
+            "unknown driver functions",
+        ),
+    ];
+    for (count, verb, what) in others.into_iter().filter(|(count, ..)| *count > 0) {
+        let what = if count == 1 {
+            what.replace("pieces", "piece")
+                .trim_end_matches('s')
+                .to_string()
+        } else {
+            what.into()
+        };
+        line += &format!("{verb} {} {what}", number(count));
+    }
+    line
+}

@@ -1,0 +1,128 @@
+//! Reads one ring, and puts the records of all its threads in order.
+
+use cuwhy_ring::*;
+use memmap2::{MmapRaw, UncheckedAdvice};
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::*;
+
+/// Blocks past these are given back to the system after a backlog.
+const RESIDENT_BLOCKS: usize = 256;
+
+pub struct Feed {
+    memory: MmapRaw,
+    ring: Ring,
+    /// How much of each block has been read.
+    cursors: Vec<u32>,
+    batch: Vec<Place>,
+}
+
+#[derive(Clone, Copy)]
+struct Place {
+    order: u64,
+    block: u16,
+    offset: u16,
+}
+
+impl Feed {
+    pub fn map(memory: OwnedFd) -> io::Result<Feed> {
+        let memory = MmapRaw::map_raw(&File::from(memory))?;
+        let other_version = || io::Error::other("its probe is from another version of cuwhy");
+        if memory.len() != RING_BYTES {
+            return Err(other_version());
+        }
+        // SAFETY: the mapping has the right size, and lives as long as the ring.
+        let ring = unsafe { Ring::new(memory.as_mut_ptr()) };
+        if ring.shared().version.load(Relaxed) != VERSION {
+            return Err(other_version());
+        }
+        Ok(Feed {
+            memory,
+            ring,
+            cursors: vec![0; BLOCKS],
+            batch: Vec::new(),
+        })
+    }
+
+    pub fn shared(&self) -> &Shared {
+        self.ring.shared()
+    }
+
+    /// Hands over each record from before `until_ns`, with its thread, and says how many.
+    /// Later ones wait for the next time, since what they follow from may not have been read.
+    pub fn drain(&mut self, until_ns: u64, mut take: impl FnMut(u32, Entry)) -> usize {
+        let (mut emptied, mut highest) = (Vec::new(), 0);
+        for block in self.ring.taken_blocks() {
+            let (bytes, sealed) = self.ring.filled(block);
+            let (mut offset, mut held_back) = (self.cursors[block] as usize, false);
+            while let Some((entry, stride)) = bytes.get(offset..).and_then(read_entry) {
+                // A time far ahead is a scribble or another clock, and must not block the ring.
+                held_back = entry
+                    .at_ns
+                    .checked_sub(until_ns)
+                    .is_some_and(|ahead| ahead < 1 << 32);
+                if held_back {
+                    break;
+                }
+                // At one time, sites follow their modules and calls follow their failures.
+                let second = matches!(entry.tag, CallRecord::TAG | SiteRecord::TAG);
+                let order = entry.at_ns << 1 | u64::from(second);
+                self.batch.push(Place {
+                    order,
+                    block: block as u16,
+                    offset: offset as u16,
+                });
+                offset += stride;
+            }
+            self.cursors[block] = offset as u32;
+            if sealed && !held_back {
+                emptied.push(block);
+                highest = block;
+            }
+        }
+        self.batch.sort_by_key(|place| place.order);
+        let count = self.batch.len();
+        for Place { block, offset, .. } in self.batch.drain(..) {
+            let bytes = self.ring.filled(block.into()).0;
+            if let Some((entry, _)) = bytes.get(offset.into()..).and_then(read_entry) {
+                take(
+                    self.ring.shared().blocks[usize::from(block)]
+                        .tid
+                        .load(Relaxed),
+                    entry,
+                );
+            }
+        }
+        for block in emptied {
+            self.cursors[block] = 0;
+            self.ring.free(block);
+        }
+        if highest >= RESIDENT_BLOCKS {
+            self.batch = Vec::new();
+            let start = HEADER_BYTES + RESIDENT_BLOCKS * BLOCK_BYTES;
+            // SAFETY: the mapping is shared, so its contents stay.
+            unsafe {
+                self.memory
+                    .unchecked_advise_range(UncheckedAdvice::DontNeed, start, RING_BYTES - start)
+                    .ok();
+            }
+        }
+        count
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = (u32, &ThreadSlot)> {
+        let used = self.shared().slots_used.load(Acquire) as usize;
+        let slots = self.shared().slots.iter().take(used);
+        slots
+            .map(|slot| (slot.tid.load(Acquire), slot))
+            .filter(|(tid, _)| *tid != 0)
+    }
+
+    pub fn wake_watcher(&self) {
+        let asleep = &self.shared().watcher.asleep;
+        asleep.store(0, SeqCst);
+        // SAFETY: the word lies in our mapping.
+        unsafe { libc::syscall(libc::SYS_futex, asleep.as_ptr(), libc::FUTEX_WAKE, 1) };
+    }
+}

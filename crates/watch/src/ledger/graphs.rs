@@ -1,0 +1,158 @@
+//! Open captures, and the nodes of live graphs.
+
+use cuwhy_recording::{Argument, Call, Graph, Kind, Work};
+use rustc_hash::FxHashMap;
+use std::rc::Rc;
+
+/// Over all graphs. Nodes past it are left out, and their graph says so.
+const MOST_NODES: usize = 150_000;
+const WRONG_THREAD: u32 = 908;
+
+/// A graph as it was at one time. A change makes a new one with another id.
+#[derive(Clone, Default)]
+pub struct SharedGraph {
+    pub id: u64,
+    pub graph: Rc<Graph>,
+}
+
+#[derive(Default)]
+pub struct Graphs {
+    by_handle: FxHashMap<u64, SharedGraph>,
+    captures: Vec<Call>,
+    versions: u64,
+    nodes: usize,
+}
+
+impl Graphs {
+    fn edit(&mut self, handle: u64) -> &mut Graph {
+        self.versions += 1;
+        let shared = self.by_handle.entry(handle).or_default();
+        shared.id = self.versions;
+        Rc::make_mut(&mut shared.graph)
+    }
+
+    fn remove(&mut self, handle: u64) {
+        if let Some(gone) = self
+            .by_handle
+            .remove(&handle)
+            .filter(|gone| Rc::strong_count(&gone.graph) == 1)
+        {
+            self.nodes = self.nodes.saturating_sub(gone.graph.nodes.len());
+        }
+    }
+
+    pub fn begin_capture(&mut self, call: &Call) {
+        self.captures
+            .retain(|open| (open.stream, open.thread) != (call.stream, call.thread));
+        self.captures.push(*call);
+    }
+
+    pub fn end_capture(&mut self, call: &Call) {
+        let same = |open: &Call| {
+            open.stream == call.stream || (open.stream == 0 && open.thread == call.thread)
+        };
+        let Some(position) = self.captures.iter().rposition(same) else {
+            return;
+        };
+        if call.result != WRONG_THREAD {
+            let capture = self.captures.remove(position);
+            if call.object != 0 {
+                self.edit(call.object).capture = Some(capture);
+            }
+        }
+    }
+
+    pub fn capture_by(&self, thread: u32) -> Option<&Call> {
+        self.captures.iter().rfind(|open| open.thread == thread)
+    }
+
+    pub fn any_capture(&self, thread: u32) -> Option<&Call> {
+        self.capture_by(thread).or(self.captures.last())
+    }
+
+    pub fn context_ended(&mut self, context: u32) {
+        self.captures.retain(|open| open.context != context);
+    }
+
+    pub fn add_node(&mut self, call: &Call, arguments: Vec<Argument>) {
+        if call.kind == Kind::GraphLaunch {
+            return self.embed(call.source, call.object);
+        }
+        if !call.kind.queues_work() && call.kind != Kind::GraphNode {
+            return;
+        }
+        if self.nodes >= MOST_NODES && self.versions.is_multiple_of(1024) {
+            self.recount();
+        }
+        let has_room = self.nodes < MOST_NODES;
+        self.nodes += usize::from(has_room);
+        let graph = self.edit(call.source);
+        graph.incomplete |= !has_room;
+        graph.nodes.extend(has_room.then(|| Work {
+            call: *call,
+            arguments,
+            ..Work::default()
+        }));
+    }
+
+    /// A graph that was destroyed while it was pending was not subtracted.
+    fn recount(&mut self) {
+        let distinct = self
+            .by_handle
+            .values()
+            .map(|shared| (shared.id, shared.graph.nodes.len()));
+        self.nodes = distinct.collect::<FxHashMap<_, _>>().values().sum();
+    }
+
+    fn embed(&mut self, parent: u64, child: u64) {
+        let child = self.replayed(child).graph;
+        let has_room = self.nodes + child.nodes.len() <= MOST_NODES;
+        self.nodes += child.nodes.len();
+        let graph = self.edit(parent);
+        graph.incomplete |= child.incomplete || !has_room;
+        graph
+            .nodes
+            .extend(child.nodes.iter().filter(|_| has_room).cloned());
+    }
+
+    pub fn change(&mut self, call: &Call) {
+        match call.kind {
+            Kind::GraphCopy => {
+                let copy = self.replayed(call.source);
+                self.remove(call.object);
+                self.by_handle.insert(call.object, copy);
+            }
+            Kind::GraphEmbed => self.embed(call.object, call.source),
+            Kind::GraphEdit
+                if self
+                    .by_handle
+                    .get(&call.object)
+                    .is_some_and(|g| g.graph.incomplete) => {}
+            Kind::GraphEdit => self.edit(call.object).incomplete = true,
+            _ => self.remove(call.object),
+        }
+    }
+
+    pub fn replayed(&self, handle: u64) -> SharedGraph {
+        let unknown = || SharedGraph {
+            id: 0,
+            graph: Rc::new(Graph {
+                incomplete: true,
+                ..Graph::default()
+            }),
+        };
+        self.by_handle.get(&handle).cloned().unwrap_or_else(unknown)
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+        let graphs = self.by_handle.values().map(|shared| &shared.graph);
+        let calls = graphs.flat_map(|graph| {
+            graph
+                .nodes
+                .iter()
+                .map(|node| &node.call)
+                .chain(&graph.capture)
+        });
+        calls.chain(&self.captures)
+    }
+}

@@ -1,0 +1,105 @@
+//! Live allocations, and the latest freed ones whose addresses have not been reused.
+
+use cuwhy_recording::{Allocation, Call, Holder, Kind};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+
+const MOST_LIVE: usize = 200_000;
+const MOST_FREED: usize = 8192;
+
+#[derive(Default)]
+pub struct Memory {
+    live: BTreeMap<u64, Call>,
+    /// They overlap neither each other nor a live one.
+    freed: BTreeMap<u64, (Call, Call)>,
+}
+
+impl Memory {
+    pub fn allocated(&mut self, made: &Call) {
+        let end = made.object.saturating_add(made.size.max(1));
+        let overlaps = |(_, (old, _)): &(&u64, &(Call, Call))| {
+            old.object.saturating_add(old.size) > made.object
+        };
+        while let Some((&start, _)) = self.freed.range(..end).next_back().filter(overlaps) {
+            self.freed.remove(&start);
+        }
+        if made.size == 0 {
+            // Imported memory has no known end, so it may cover anything that was freed above it.
+            self.freed.split_off(&made.object);
+        }
+        if self.live.len() < MOST_LIVE {
+            self.live.insert(made.object, *made);
+        }
+    }
+
+    pub fn freed(&mut self, free: &Call) {
+        let range = free.object..free.object.saturating_add(free.size.max(1));
+        // Another thread may have got the address again before this record was written.
+        let older = |_: &u64, made: &mut Call| made.end_ns <= free.start_ns;
+        let gone: Vec<_> = self.live.extract_if(range, older).collect();
+        self.remember(gone, free);
+    }
+
+    pub fn context_ended(&mut self, teardown: &Call) {
+        let gone: Vec<_> = self
+            .live
+            .extract_if(.., |_, made| made.context == teardown.context)
+            .collect();
+        self.remember(gone, teardown);
+    }
+
+    fn remember(&mut self, gone: Vec<(u64, Call)>, free: &Call) {
+        self.freed.extend(
+            gone.into_iter()
+                .map(|(address, made)| (address, (made, *free))),
+        );
+        if self.freed.len() > MOST_FREED {
+            let mut times: Vec<u64> = self.freed.values().map(|(_, free)| free.end_ns).collect();
+            let (_, &mut median, _) = times.select_nth_unstable(self.freed.len() - MOST_FREED / 2);
+            self.freed.retain(|_, (_, free)| free.end_ns > median);
+        }
+    }
+
+    pub fn at(&self, address: u64) -> Option<Allocation> {
+        let live = self
+            .live
+            .range(..=address)
+            .next_back()
+            .map(|(_, &made)| Allocation { made, freed: None });
+        let freed = self.freed.range(..=address).next_back();
+        let freed = freed.map(|(_, &(made, free))| Allocation {
+            made,
+            freed: Some(free),
+        });
+        live.into_iter()
+            .chain(freed)
+            .find(|allocation| allocation.contains(address))
+    }
+
+    /// Who holds a device's memory, the largest first.
+    pub fn holders(&self, device: Option<u16>) -> Vec<Holder> {
+        let mut by_site = FxHashMap::<u64, Holder>::default();
+        for made in self
+            .live
+            .values()
+            .filter(|made| made.kind == Kind::Alloc && made.device == device)
+        {
+            let holder = by_site.entry(made.site).or_insert(Holder {
+                site: made.site,
+                ..Holder::default()
+            });
+            holder.bytes = holder.bytes.saturating_add(made.size);
+            holder.allocations += 1;
+        }
+        let mut holders: Vec<Holder> = by_site.into_values().collect();
+        holders.sort_by_key(|holder| (std::cmp::Reverse(holder.bytes), holder.site));
+        holders.truncate(200);
+        holders
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.live
+            .values()
+            .chain(self.freed.values().flat_map(|(made, free)| [made, free]))
+    }
+}

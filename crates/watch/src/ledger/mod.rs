@@ -1,0 +1,233 @@
+//! Folds one process's records into what is known of it now, in bounded memory.
+
+mod calls;
+mod contexts;
+pub mod definitions;
+mod failures;
+mod faults;
+mod graphs;
+mod history;
+mod memory;
+mod queues;
+
+use cuwhy_recording::{Call, Device, Pending, Process, Range, RunningCallback, Wait};
+use cuwhy_ring::*;
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+
+const MOST_RANGES: usize = 20_000;
+const MOST_THREADS: usize = 4096;
+
+/// Is told of each call and each piece of finished work, in order.
+pub trait Observer {
+    fn called(&mut self, call: &Call);
+    fn finished(&mut self, work: &Call);
+    fn thread_ended(&mut self, thread: u32);
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    /// The parts that need no folding.
+    pub process: Process,
+    pub definitions: definitions::Definitions,
+    pub history: history::History,
+    pub last_call_ns: u64,
+    /// Our id of the main thread is not its own inside a PID namespace.
+    pub own_pid: u32,
+    contexts: contexts::Contexts,
+    queues: queues::Queues,
+    memory: memory::Memory,
+    graphs: graphs::Graphs,
+    failures: failures::Failures,
+    faults: faults::Faults,
+    /// What the driver said of the call that a thread is about to report as failed.
+    explanations: FxHashMap<u32, (FailureRecord, String)>,
+    ended_threads: VecDeque<u32>,
+    ranges: VecDeque<Range>,
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+impl Ledger {
+    pub fn new(pid: u32, started_ns: u64, dumps_armed: bool) -> Ledger {
+        Ledger {
+            process: Process {
+                pid,
+                started_ns,
+                ..Process::default()
+            },
+            queues: queues::Queues::new(dumps_armed),
+            ..Ledger::default()
+        }
+    }
+
+    pub fn apply(&mut self, thread: u32, entry: Entry, observer: &mut impl Observer) -> Option<()> {
+        match entry.tag {
+            CallRecord::TAG => {
+                let (record, tail) = entry.parse()?;
+                self.called(thread, &record, tail, observer)?;
+            }
+            ProgressRecord::TAG => self.queues.progress(&entry.parse()?.0, entry.at_ns),
+            TimingRecord::TAG => self.queues.timed(&entry.parse()?.0),
+            LaneRecord::TAG => {
+                let (lane, _): (LaneRecord, _) = entry.parse()?;
+                let context = self.contexts.with_device(lane.context, lane.device);
+                self.queues.open_lane(&lane, thread, context, entry.at_ns);
+            }
+            FaultRecord::TAG => self.watcher_failed(&entry.parse()?.0, entry.at_ns),
+            FailureRecord::TAG => {
+                let (limits, log) = entry.parse()?;
+                self.explanations.insert(thread, (limits, text(log)));
+            }
+            RangeRecord::TAG => {
+                let (RangeRecord { start_ns }, name) = entry.parse()?;
+                if self.ranges.len() == MOST_RANGES {
+                    self.ranges.pop_front();
+                }
+                self.ranges.push_back(Range {
+                    thread,
+                    start_ns,
+                    end_ns: entry.at_ns,
+                    name: text(name),
+                });
+            }
+            ThreadRecord::TAG => self.thread_changed(entry.parse()?, observer),
+            DeviceRecord::TAG => self.device_seen(entry.parse()?),
+            ProcessRecord::TAG => self.process_seen(entry.parse()?),
+            _ => self.definitions.define(entry)?,
+        }
+        for work in self.queues.finished.drain(..) {
+            observer.finished(&work);
+            self.history.push(work);
+        }
+        Some(())
+    }
+
+    fn thread_changed(
+        &mut self,
+        (record, name): (ThreadRecord, &[u8]),
+        observer: &mut impl Observer,
+    ) {
+        if record.ended == 0 {
+            self.process.threads.insert(record.tid, text(name));
+            return;
+        }
+        observer.thread_ended(record.tid);
+        self.queues.thread_ended(record.tid);
+        self.explanations.remove(&record.tid);
+        self.ended_threads.push_back(record.tid);
+        if self.ended_threads.len() > MOST_THREADS {
+            self.ended_threads
+                .pop_front()
+                .map(|oldest| self.process.threads.remove(&oldest));
+        }
+    }
+
+    fn device_seen(&mut self, (record, name): (DeviceRecord, &[u8])) {
+        let device = Device {
+            name: text(name),
+            uuid: crate::hex(&record.uuid),
+            capability: record.capability,
+            driver_version: record.driver_version,
+            memory_bytes: record.memory_bytes,
+            max_threads: record.max_threads,
+            max_block: record.max_block,
+            max_grid: record.max_grid,
+            max_shared_bytes: record.max_shared_bytes,
+            max_registers: record.max_registers,
+            multiprocessors: record.multiprocessors,
+            watchdog: record.watchdog != 0,
+            mps: record.mps != 0,
+        };
+        self.process.devices.insert(record.ordinal as u16, device);
+        self.definitions.new_gpus.push(record.uuid);
+    }
+
+    fn process_seen(&mut self, (record, tail): (ProcessRecord, &[u8])) {
+        let mut parts = tail.split(|&byte| byte == 0).map(text);
+        self.own_pid = record.pid;
+        self.process.forked_after_init = record.forked_after_init != 0;
+        self.process.directory = parts.next().unwrap_or_default();
+        self.process.executable = parts.next().unwrap_or_default();
+        let setting = |part: String| part.split_once('=').map(|(k, v)| (k.into(), v.into()));
+        self.process.settings = parts.filter_map(setting).collect();
+    }
+
+    pub fn has_unfinished_work(&self) -> bool {
+        self.queues.is_busy()
+    }
+
+    pub fn has_trouble(&self) -> bool {
+        self.faults.first.is_some() || !self.failures.is_empty() || !self.process.escapes.is_empty()
+    }
+
+    pub fn has_faulted(&self) -> bool {
+        self.faults.first.is_some()
+    }
+
+    pub fn ran_out_of_memory(&self) -> bool {
+        self.failures.any_allocation()
+    }
+
+    /// Changes whenever there is a new failure to judge.
+    pub fn troubles(&self) -> usize {
+        self.failures.len() + self.process.escapes.len() + usize::from(self.faults.first.is_some())
+    }
+
+    /// A call that a thread has not yet returned from.
+    pub fn wait(&mut self, thread: u32, record: &CallRecord) -> Option<Wait> {
+        let call = self.to_call(thread, record)?;
+        let awaits = matches!(
+            call.kind,
+            Kind::EventSync | Kind::EventPoll | Kind::EventWait
+        );
+        Some(Wait {
+            awaits: awaits.then(|| self.queues.event(call.object)).flatten(),
+            first_use: call.kind.names_kernel() && !self.contexts.has_launched(&call),
+            call,
+        })
+    }
+
+    /// At most `most` pieces of work from each stream.
+    pub fn pending(
+        &self,
+        waits: Vec<Wait>,
+        callbacks: Vec<RunningCallback>,
+        most: usize,
+    ) -> Pending {
+        let (queues, graphs) = self.queues.snapshot(most);
+        Pending {
+            last_call_ns: self.last_call_ns,
+            waits,
+            callbacks,
+            queues,
+            graphs,
+            ..Pending::default()
+        }
+    }
+
+    /// Everything but history and symbols.
+    pub fn evidence(&self, pending: Pending) -> Process {
+        Process {
+            pending,
+            streams: self.queues.known_streams(),
+            fault: self.faults.first.clone(),
+            failures: self.failures.snapshot(self.process.counts),
+            ..self.process.clone()
+        }
+    }
+
+    pub fn add_history(&self, process: &mut Process) {
+        process.history = self.history.with(self.queues.unfinished_calls());
+        process.ranges = self.ranges.iter().cloned().collect();
+    }
+
+    /// The sites and kernels that later evidence may still need.
+    pub fn calls_in_use(&self) -> impl Iterator<Item = Call> {
+        (self.memory.calls().chain(self.graphs.calls()).copied())
+            .chain(self.queues.unfinished_calls())
+            .chain(self.history.latest(10_000).copied())
+    }
+}

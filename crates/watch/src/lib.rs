@@ -1,0 +1,30 @@
+//! Runs a program and follows its rings into a recording. It takes stacks and dumps when asked,
+//! and judges nothing.
+#![cfg(target_os = "linux")]
+
+mod binaries;
+mod dumps;
+mod feed;
+mod followed;
+mod gpus;
+mod ledger;
+mod listener;
+mod program;
+mod session;
+mod symbols;
+
+pub use dumps::{DumpFile, Dumps};
+pub use followed::{Depth, Followed};
+pub use gpus::Gpus;
+pub use ledger::Observer;
+pub use program::{Inherited, StartError, exit_as, unpack_probe};
+pub use session::{Options, Session};
+
+pub fn now_ns() -> u64 {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+fn hex(uuid: &[u8]) -> String {
+    uuid.iter().map(|byte| format!("{byte:02x}")).collect()
+}
