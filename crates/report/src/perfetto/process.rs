@@ -122,11 +122,7 @@ fn describe(writer: &mut Writer, name: &Name, detail: &Detail, on_stream: bool) 
         ("kernel", name.kernel.as_deref().unwrap_or("")),
         ("operands", &detail.operands),
         ("line", name.place.as_deref().unwrap_or("")),
+        ("error", detail.error.as_deref().unwrap_or("")),
     ];
-    let mut event = writer.event(if on_stream { &name.work } else { &name.call }, &notes);
-    let error = detail
-        .error
-        .map(|error| writer.number_note("error", error.into()));
-    event.debug_annotations.extend(error);
-    event
+    writer.event(if on_stream { &name.work } else { &name.call }, &notes)
 }

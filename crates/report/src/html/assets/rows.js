@@ -27,17 +27,18 @@ function markRow(name, marks) {
   };
 }
 
-// A reading tells of the time since the one before.
+// A reading tells of the time since the one before. A dot shows when it was taken.
 function gaugeRow({ name, readings }) {
   const height = 38;
+  const since = (at) => readings[Math.max(at - 1, 0)][0];
   const after = (time) => firstWhere(readings.length, (at) => readings[at][0] >= time);
   return {
     name,
     height,
     draw(pen, scale, top) {
-      for (let at = Math.max(after(scale.from), 1); at < readings.length; at++) {
+      for (let at = after(scale.from); at < readings.length; at++) {
         const [time, busy, slowed] = readings[at];
-        const extent = extentOf(scale, readings[at - 1][0], time, 0);
+        const extent = extentOf(scale, since(at), time, 0);
         if (!extent) break;
         if (busy === null) continue;
         const [left, width] = extent;
@@ -45,12 +46,14 @@ function gaugeRow({ name, readings }) {
         const [tone, y] = [slowed ? "warning" : "load", top + height - 3 - rise];
         box(pen, tone, left, y, width, rise, 0.2);
         box(pen, tone, left, y - 1, Math.max(width, 1), 1.5);
+        if ((width > 12 || at === 0) && time <= scale.to) box(pen, tone, left + width - 2, y - 2.5, 4, 4);
       }
     },
-    find(_scale, time) {
-      const at = after(time);
-      if (at === 0 || at === readings.length) return null;
-      return { name, reading: readings[at], from: readings[at - 1][0], to: readings[at][0] };
+    find(scale, time) {
+      const reach = REACH * scale.perPixel;
+      const at = after(time - reach);
+      if (at === readings.length || time + reach < since(at)) return null;
+      return { name, reading: readings[at], from: since(at), to: readings[at][0] };
     },
   };
 }

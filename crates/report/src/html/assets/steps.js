@@ -3,6 +3,8 @@
 const stepsCanvas = byId("steps");
 const stepsShown = () => view.process?.steps ?? [];
 const meanOf = ([from, to, count]) => (to - from) / count;
+const anySteps = processes.some((process) => process.steps.length);
+stepsCanvas.classList.toggle("flat", !anySteps);
 
 function drawSteps() {
   const [pen, scale, steps] = [penOf(stepsCanvas), runScale(), stepsShown()];
@@ -14,7 +16,7 @@ function drawSteps() {
     if (extent) hatch(pen, extent, bottom, height - bottom);
   }
   if (steps.length) drawStepTimes(pen, scale, steps, top, bottom);
-  else label(pen, "muted", "No loop was seen in this process.", view.left + 12, (top + bottom) / 2);
+  else if (anySteps) label(pen, "muted", "No loop was seen in this process.", view.left + 12, (top + bottom) / 2);
   box(pen, "border", view.left, bottom, view.right, 1);
   box(pen, "border", view.left - 1, 0, 1, height);
   for (const { x, text } of ticksOf(scale)) {

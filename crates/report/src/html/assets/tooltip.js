@@ -25,7 +25,7 @@ function describeSlice({ process, track, lane, at }, partner, length, start) {
     ["time", lane.open[at] ? `${length ? duration(length) + ", " : ""}never seen to end` : duration(length)],
     ["estimate", onStream && extra && `may have ended ${duration(extra * 1000)} earlier`],
     ["polls", !onStream && extra && number(extra)],
-    ["error", error && `CUDA error ${error}`],
+    ["error", error],
     ["kernel", name.kernel],
     [name.tone === "launch" ? "shape" : "size", operands],
     ["queued by", onStream && other && `${name.call} on ${other}`],

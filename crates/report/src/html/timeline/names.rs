@@ -1,7 +1,7 @@
 //! The words on slices. Each is worked out once, since reading a stack is slow.
 
 use cuwhy_diagnose::blame::{base_name, location_of};
-use cuwhy_diagnose::words;
+use cuwhy_diagnose::{result_name, words};
 use cuwhy_recording::{Call, Kind, NOT_READY, Process, SUCCESS, Shape};
 use serde::Serialize;
 use std::collections::HashMap;
@@ -44,7 +44,7 @@ pub struct Detail {
     /// A launch's shape, or a size.
     pub operands: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub error: Option<u32>,
+    pub error: Option<String>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -92,7 +92,7 @@ impl<'a> Names<'a> {
             let detail = Detail {
                 name,
                 operands: operands(&call.shape, key.bytes, call.captured),
-                error: key.error,
+                error: key.error.map(result_name),
             };
             append(&mut self.details, detail)
         })
