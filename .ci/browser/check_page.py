@@ -98,7 +98,7 @@ def check_moving_about(page: Page) -> None:
 
     page.get_by_role("button", name="Whole run").click()
     whole = seconds(in_sight(page))
-    shares = (share / 20 for share in range(4, 20))
+    shares = (share / 50 for share in range(9, 50))
     assert any("worst" in point_at(page, "#steps", share, 60) for share in shares), "no steps"
     page.mouse.down()
     page.mouse.up()

@@ -191,7 +191,7 @@ fn precision(recordings: &[Recording], mut slacks_ns: Vec<u32>) -> String {
     if recordings.iter().all(|one| one.run.settings.timing) {
         return "GPU times were measured on the GPU, with --timing.".into();
     }
-    let advice = "Record with --timing for exact ones.";
+    let advice = "--timing makes them exact.";
     let Some(&worst_ns) = slacks_ns.iter().max() else {
         return format!("GPU times are estimates. {advice}");
     };
