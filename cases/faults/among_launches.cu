@@ -8,6 +8,11 @@
 // variant: store
 // args: store
 // expect: illegal-address kernel=scatter
+// variant: store-on-hang-kill
+// args: store
+// flags: --on-hang kill
+// repeat: 3 pass=3
+// expect: illegal-address kernel=scatter
 // variant: misaligned
 // args: misaligned
 // expect: misaligned-address kernel=read_word
@@ -46,7 +51,7 @@ int main(int, char **argv) {
   const long long far = 1ll << 40;
   good_launches(data);
   if (asked_for("load", argv)) gather<<<8, 64>>>(data, far);  // <- host load
-  if (asked_for("store", argv)) scatter<<<8, 64>>>(data, far);  // <- host store
+  if (asked_for("store", argv)) scatter<<<8, 64>>>(data, far);  // <- host store store-on-hang-kill
   if (asked_for("misaligned", argv)) read_word<<<8, 64>>>(data, 1);  // <- host misaligned
   if (asked_for("assert", argv)) check_index<<<1, 64>>>(63);  // <- host assert
   good_launches(data);

@@ -1,5 +1,5 @@
 # One of a PyTorch graph's 500 nodes hangs, in a replay 600,000 calls after the capture.
-# expect: kernel-hang kernel=wait_for_tile
+# expect: kernel-hang kernel=wait_in_graph
 # flags: --hang-after 1s --on-hang kill
 import torch
 import triton
@@ -10,7 +10,7 @@ from harness import PATIENCE_SECONDS, say
 
 
 @triton.jit
-def wait_for_tile(ready, PATIENCE: tl.constexpr):
+def wait_in_graph(ready, PATIENCE: tl.constexpr):
     deadline = globaltimer() + PATIENCE
     while (tl.load(ready, volatile=True) == 0) & (globaltimer() < deadline):  # <- device
         pass
@@ -21,13 +21,13 @@ patience = PATIENCE_SECONDS * 10**9
 ready = torch.ones(2, dtype=torch.int32, device="cuda")
 x = torch.zeros(1024, device="cuda")
 x.add_(1)
-wait_for_tile[(1,)](ready, patience)
+wait_in_graph[(1,)](ready, patience)
 
 graph = torch.cuda.CUDAGraph()
 with torch.cuda.graph(graph):
     for _ in range(250):
         x.add_(1)
-    wait_for_tile[(1,)](ready, patience)  # <- host
+    wait_in_graph[(1,)](ready, patience)  # <- host
     for _ in range(249):
         x.add_(1)
 graph.replay()

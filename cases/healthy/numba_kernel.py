@@ -3,6 +3,11 @@
 import numpy
 from numba import cuda
 
+# numba-cuda looks up names that NumPy 2.5 has dropped.
+for old, new in [("row_stack", "vstack"), ("trapz", "trapezoid"), ("in1d", "isin")]:
+    if not hasattr(numpy, old):
+        setattr(numpy, old, getattr(numpy, new))
+
 
 @cuda.jit
 def advance(values):

@@ -2,31 +2,13 @@
 // another process. Without the canary, no blame may be certain.
 // needs: alone
 //
-// variant: pin-canary
-// beside: common/neighbour.cu pin
+// variant: canary
+// beside: common/neighbour.cu
 // flags: --canary
-// expect: gpu-contention severity=warning
-// variant: pin
-// beside: common/neighbour.cu pin
-// expect: gpu-contention|slow-kernel|implicit-sync|allocator-churn certainty=likely says="--canary"
-//
-// variant: fault-canary
-// beside: common/neighbour.cu fault
-// flags: --canary
-// expect: gpu-contention severity=warning
-// variant: fault
-// beside: common/neighbour.cu fault
-// expect: gpu-contention|slow-kernel|implicit-sync|allocator-churn certainty=likely says="--canary"
-//
-// One round of time slices is shorter than the default --stall-after.
-// variant: crowd-canary
-// beside: common/neighbour.cu crowd
-// flags: --canary --stall-after 10ms
-// expect: gpu-contention severity=warning
-// variant: crowd
-// beside: common/neighbour.cu crowd
-// flags: --stall-after 10ms
-// expect: gpu-contention|slow-kernel|implicit-sync|allocator-churn certainty=likely says="--canary"
+// expect: gpu-contention severity=warning certainty=certain
+// variant: no-canary
+// beside: common/neighbour.cu
+// expect: gpu-contention certainty=likely says="--canary"
 #include <algorithm>
 #include <atomic>
 #include <chrono>

@@ -214,7 +214,9 @@ impl<'a> Bench<'a> {
             command.env("CASES_TAKE_TURNS", "1");
         }
         if let Some(standin) = self.options.standin.as_ref().filter(|_| case.on_standin()) {
-            command.env("LD_LIBRARY_PATH", standin).env("STANDIN_STATE", folder);
+            command
+                .env("LD_LIBRARY_PATH", standin)
+                .env("STANDIN_STATE", folder);
         }
         command.envs(case.env.iter().cloned());
         command

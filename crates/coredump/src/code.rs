@@ -77,6 +77,27 @@ impl<'a> Code<'a> {
         found.and_then(decode).unwrap_or(Instruction::Other)
     }
 
+    /// The compiler often leaves a small loop's first instructions on the line before the loop.
+    /// For those, this gives the loop's closing branch.
+    pub fn within_loop_line(&self, address: u64) -> u64 {
+        const LONGEST_LOOP: usize = 64;
+        let ahead = std::iter::successors(Some(address), |&at| Some(self.after(at)));
+        let closing = ahead
+            .take(LONGEST_LOOP)
+            .find_map(|at| match self.instruction(at) {
+                Instruction::BranchBack(bytes) => Some((self.after(at).saturating_sub(bytes), at)),
+                _ => None,
+            });
+        let line = |at: u64| self.frames(at).pop();
+        let is_inherited = |&(start, end): &(u64, u64)| {
+            start <= address
+                && self.function_at(end) == self.function_at(address)
+                && line(self.before(start)) == line(address)
+                && line(end) != line(address)
+        };
+        closing.filter(is_inherited).map_or(address, |(_, end)| end)
+    }
+
     /// The address of the instruction before the one at `address`.
     pub fn before(&self, address: u64) -> u64 {
         // Before Volta, every fourth word schedules the next three and is no instruction.

@@ -55,7 +55,12 @@ impl Places {
 
     fn add_spot(&mut self, position: &Position, kernel_entry: u64, code: &Code<'_>) -> Option<()> {
         code.budget.spend(size_of::<Spot>() + size_of::<Place>())?;
-        let (address, found) = locate(position, kernel_entry, code);
+        let mut corrected = position.clone();
+        if let (WarpState::Running, Some(innermost)) = (position.state, corrected.stack.first_mut())
+        {
+            *innermost = code.within_loop_line(*innermost);
+        }
+        let (address, found) = locate(&corrected, kernel_entry, code);
         let site = match (found.frames.last(), position.state) {
             (Some(line), _) => Site::Line(line.clone()),
             (None, WarpState::Running) => Site::Address(code.function_at(address).unwrap_or(0)),

@@ -12,6 +12,8 @@ pub enum Instruction {
     WarpSync,
     Trap,
     Yield,
+    /// A branch to this many bytes before the next instruction.
+    BranchBack(u64),
     Other,
 }
 
@@ -34,7 +36,24 @@ pub fn decode(bytes: [u8; 16]) -> Instruction {
         // BPT
         0x95c => Instruction::Trap,
         0x946 => Instruction::Yield,
+        0x947 => branch(word as u64),
         _ => Instruction::Other,
+    }
+}
+
+/// From sm_90 the offset's low bits stand apart. Before, those bits and the two lowest of the
+/// other field are 0.
+fn branch(word: u64) -> Instruction {
+    let (low, high) = ((word >> 16 & 0xff) as i64, word as i64 >> 34);
+    let offset = if low != 0 || high & 3 != 0 {
+        high << 10 | low << 2
+    } else {
+        high << 2
+    };
+    if offset < 0 {
+        Instruction::BranchBack(offset.unsigned_abs())
+    } else {
+        Instruction::Other
     }
 }
 
@@ -44,7 +63,17 @@ mod tests {
 
     #[test]
     fn decodes_what_nvdisasm_lists() {
-        let listing: [(&str, u128, _); 10] = [
+        let listing: [(&str, u128, _); 12] = [
+            (
+                "BRA on sm_75",
+                0x000fea000383ffff_ffffff6000007947,
+                BranchBack(0xa0),
+            ),
+            (
+                "BRA on sm_90",
+                0x000fea000383ffff_fffffffc00dc8947,
+                BranchBack(0x90),
+            ),
             (
                 "BAR.SYNC 0",
                 0x000fec0000010000_0000000000007b1d,

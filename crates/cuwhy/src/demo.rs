@@ -26,7 +26,7 @@ macro_rules! recorded {
     ($name:literal) => {
         (
             &include_bytes!(concat!("../recordings/", $name, "/run.json"))[..],
-            &include_bytes!(concat!("../recordings/", $name, "/process-0001-1000.cuwhy"))[..],
+            &include_bytes!(concat!("../recordings/", $name, "/process.cuwhy"))[..],
         )
     };
 }

@@ -146,10 +146,15 @@ impl Finding {
                 .skip_while(|part| part.trim_start().starts_with('['))
                 .collect::<String>()
         });
-        let messages: Vec<String> = messages
-            .filter(|text| !text.trim().is_empty() && !text.trim().starts_with("Returning "))
-            .collect();
-        for message in &messages[messages.len().saturating_sub(2)..] {
+        // A "Returning" line ends each call's part, and only the last part is this call's.
+        let messages: Vec<String> = messages.filter(|text| !text.trim().is_empty()).collect();
+        let is_ending = |text: &String| text.trim().starts_with("Returning ");
+        let own = messages
+            .split_last()
+            .filter(|(last, _)| is_ending(last))
+            .map_or(&messages[..], |(_, rest)| rest);
+        let messages = own.rsplit(is_ending).next().unwrap_or_default();
+        for message in messages.iter().take(2) {
             self.say(format!("the driver says: {}", message.trim()));
         }
     }

@@ -11,9 +11,9 @@ pub fn seconds(ns: u64) -> f64 {
 pub fn duration(ns: u64) -> String {
     let ns = ns as f64;
     match ns {
-        ..1e6 => format!("{:.0} µs", ns / 1e3),
+        ..9.995e5 => format!("{:.0} µs", ns / 1e3),
         ..1e7 => format!("{:.1} ms", ns / 1e6),
-        ..1e9 => format!("{:.0} ms", ns / 1e6),
+        ..9.995e8 => format!("{:.0} ms", ns / 1e6),
         ..1e10 => format!("{:.1} s", ns / 1e9),
         ..6e11 => format!("{:.0} s", ns / 1e9),
         _ => format!("{:.0} min", ns / 6e10),

@@ -43,3 +43,13 @@ unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_v
         choose = sym choose_lookup,
     )
 }
+
+/// Takes the next record's cache lines back from the supervisor's core while the driver works.
+#[inline(always)]
+pub fn prefetch_for_writing(address: *const u8) {
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        asm!("prefetchw [{0}]", "prefetchw [{0} + 64]", "prefetchw [{0} + 128]", in(reg) address,
+             options(nostack, readonly, preserves_flags));
+    }
+}

@@ -12,7 +12,7 @@ use crate::{operands, polls};
 use cuwhy_ring::*;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// A call of the kinds that are usually not worth keeping is kept when it takes this long.
+/// A set-up call is kept when it takes this long.
 const SLOW_NS: u64 = MILLISECOND / 10;
 
 /// One call of the program's, on its way to the driver.
@@ -35,10 +35,9 @@ pub unsafe fn dispatch(index: usize, real: usize, args: &mut Args) -> u32 {
         if api.kind == Kind::Lookup {
             return proc_address::look_up(real, args);
         }
-        if api.kind == Kind::Getter && !crate::process::forked_after_init() {
-            return forward(real, args);
-        }
-        let Some(process) = Process::attach() else {
+
+        let is_wanted = api.kind != Kind::Getter || crate::process::forked_after_init();
+        let Some(process) = is_wanted.then(Process::attach).flatten() else {
             return forward(real, args);
         };
         let mut call = Call {
@@ -47,16 +46,22 @@ pub unsafe fn dispatch(index: usize, real: usize, args: &mut Args) -> u32 {
             real,
             args,
         };
-        let recorded = thread::with(process, |thread| match api.kind {
-            Kind::Check | Kind::Getter => check(thread, &mut call),
-            Kind::StreamPoll | Kind::EventPoll => polls::poll(thread, &call),
-            _ => record(thread, &mut call),
-        });
-        recorded.unwrap_or_else(|| {
-            let mut unrecorded = call.describe(process);
-            call.forward_guarded(process, &mut unrecorded)
-        })
+        let Some(loan) = thread::borrow(process) else {
+            return nested(process, &call);
+        };
+        let result = match api.kind {
+            Kind::Check | Kind::Getter => check(loan.thread, &mut call),
+            Kind::StreamPoll | Kind::EventPoll => polls::poll(loan.thread, &call),
+            _ => record(loan.thread, &mut call),
+        };
+        loan.hand_back();
+        result
     }
+}
+
+#[cold]
+fn nested(process: &'static Process, call: &Call) -> u32 {
+    call.forward_guarded(process, &mut call.describe(process))
 }
 
 impl Call<'_> {
@@ -82,7 +87,7 @@ impl Call<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn describe(&self, process: &Process) -> CallRecord {
         let (api, args) = (self.api, &*self.args);
         let exiting = process.exiting.load(Relaxed);
@@ -103,12 +108,21 @@ impl Call<'_> {
     }
 }
 
+#[inline(never)]
 fn check(thread: &mut Thread, call: &mut Call) -> u32 {
     // PyTorch asks this on the thread that calls `backward`, just before its workers start.
     if call.index == ApiId::cuDevicePrimaryCtxGetState as usize {
         thread
             .sites
             .note_backward(&thread.process.sites, &mut thread.writer);
+    }
+    if [
+        ApiId::cuLogsRegisterCallback as usize,
+        ApiId::cuLogsCurrent as usize,
+    ]
+    .contains(&call.index)
+    {
+        thread.process.kernels.log_is_watched();
     }
     let result = call.forward();
     if result != SUCCESS && result != NOT_READY {
@@ -119,34 +133,37 @@ fn check(thread: &mut Thread, call: &mut Call) -> u32 {
 
 #[inline(always)]
 fn record(thread: &mut Thread, call: &mut Call) -> u32 {
-    let (process, kind) = (thread.process, call.api.kind);
-    let mut record = CallRecord::default();
-    let (kernel, wrapped) = keeping_errno(|| {
-        thread.end_poll_loop(NOT_READY);
-        record = call.describe(process);
-        if kind != Kind::EventDestroy {
-            record.site = thread.site();
-        }
-        let kernel = thread.name_kernel_before(call, &mut record);
-        let wrapped = (kind == Kind::HostFunction).then(|| Wrapped::around(process, call));
-        let wrapped = wrapped
-            .flatten()
-            .inspect(|wrapped| record.object = wrapped.id());
-        record.start_ns = now_ns();
-        thread.publish(&record);
-        if process.progress.timing && kind.queues_work() {
-            thread.mark_start(&mut record);
-        }
-        (kernel, wrapped)
-    });
+    let (process, kind, errno) = (thread.process, call.api.kind, thread.errno);
+    let errno_before = errno.get();
+    thread.end_poll_loop(NOT_READY);
+    crate::arch::prefetch_for_writing(thread.writer.next_bytes());
+    let mut record = call.describe(process);
+    if !matches!(kind, Kind::EventCreate | Kind::EventDestroy) {
+        record.site = thread.site();
+    }
+    let kernel = thread.name_kernel_before(call, &mut record);
+    let wrapped = if kind == Kind::HostFunction {
+        Wrapped::around(process, call)
+    } else {
+        None
+    };
+    let wrapped = wrapped.inspect(|wrapped| record.object = wrapped.id());
+    record.start_ns = now_ns();
+    thread.publish(&record);
+    if process.progress.timing && kind.queues_work() {
+        thread.mark_start(&mut record);
+    }
+    errno.set(errno_before);
+
     let result = call.forward_guarded(process, &mut record);
-    keeping_errno(|| {
-        record.result = result;
-        finish(thread, call, &mut record, kernel);
-        if let Some(wrapped) = wrapped {
-            wrapped.settle(&record);
-        }
-    });
+
+    let errno_after = errno.get();
+    record.result = result;
+    finish(thread, call, &mut record, kernel);
+    if let Some(wrapped) = wrapped {
+        wrapped.settle(&record);
+    }
+    errno.set(errno_after);
     result
 }
 
@@ -189,9 +206,7 @@ fn finish(thread: &mut Thread, call: &Call, record: &mut CallRecord, kernel: u64
     if !succeeded {
         thread.describe_failure(api.kind, record, kernel);
     }
-    let routine = matches!(api.kind, Kind::Setup | Kind::PrepareKernel)
-        || call.index == ApiId::cuKernelGetFunction as usize;
-    if !routine || !succeeded || record.end_ns - record.start_ns > SLOW_NS {
+    if api.kind != Kind::Setup || !succeeded || record.end_ns - record.start_ns > SLOW_NS {
         thread.writer.write(record.end_ns, record, &tail.parts());
         if record.sequence != 0 && succeeded {
             thread.announce_mark();

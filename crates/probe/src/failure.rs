@@ -55,13 +55,15 @@ impl Thread {
             ..described
         };
         self.describe_failure(call.api.kind, &mut record, 0);
-        record.site = self.site();
         self.writer.write(now, &record, &[]);
     }
 
     #[cold]
     pub fn describe_failure(&mut self, kind: Kind, record: &mut CallRecord, kernel: u64) {
         let process = self.process;
+        if record.site == 0 {
+            record.site = self.site();
+        }
         if is_fault(record.result) {
             record.sequence = process.ring.shared().watcher.view_ns.load(Acquire);
         }
@@ -72,7 +74,10 @@ impl Thread {
         let log = process.log.news(&process.driver).unwrap_or_default();
         let rejected = kind == Kind::Launch && REJECTED_SHAPE.contains(&record.result);
         let limits = rejected.then(|| self.kernel_limits(kernel)).flatten();
-        self.writer
-            .write::<FailureRecord>(record.end_ns, &limits.unwrap_or_default(), &[&log]);
+        let explanation = FailureRecord {
+            kernel_context: self.kernel_context(kernel),
+            ..limits.unwrap_or_default()
+        };
+        self.writer.write(record.end_ns, &explanation, &[&log]);
     }
 }

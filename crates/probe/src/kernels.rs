@@ -2,12 +2,13 @@
 
 use crate::call::Call;
 use crate::driver::{Driver, ask};
+use crate::process::Process;
 use crate::sys::{self, lock};
 use crate::thread::Thread;
 use core::ffi::CStr;
 use cuwhy_ring::{ApiId, CallRecord, FailureRecord, KernelRecord, Kind, SUCCESS};
 use rustc_hash::FxHashMap;
-use std::sync::atomic::{AtomicU32, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::*};
 use std::sync::{Arc, Mutex};
 
 const MOST_KERNELS: usize = 1 << 15;
@@ -25,6 +26,8 @@ pub struct Kernel {
     pub id: u64,
     name: Arc<[u8]>,
     from_library: bool,
+    /// Where a module's function was found, or 0.
+    context: u64,
     /// With the number of unloads before it: after one, a handle may mean another kernel.
     layout: Option<(u32, Arc<[Parameter]>)>,
 }
@@ -36,8 +39,15 @@ impl Kernel {
             id: sys::hash_bytes(1, name),
             name: name.into(),
             from_library,
+            context: 0,
             layout: None,
         }
+    }
+
+    fn is_fresh(&self, unloads: u32) -> bool {
+        self.layout
+            .as_ref()
+            .is_some_and(|layout| layout.0 == unloads)
     }
 
     pub fn parameters(&self) -> &[Parameter] {
@@ -53,14 +63,35 @@ pub struct Kernels {
     /// Counts the changes that make the threads' copies stale.
     epoch: AtomicU32,
     /// The end of a parameter list is found by a failing call, which the user's log would show.
-    may_probe: bool,
+    may_probe: AtomicBool,
 }
 
 /// A thread's copy of the kernels that it uses, all of which it has described.
 #[derive(Default)]
 pub struct KnownKernels {
-    by_handle: FxHashMap<u64, Kernel>,
+    all: Vec<Kernel>,
+    indices: FxHashMap<u64, usize>,
+    /// The last handle that was asked for, and its index.
+    latest: Option<(u64, usize)>,
     epoch: u32,
+}
+
+impl KnownKernels {
+    #[inline(always)]
+    fn find(&mut self, handle: u64) -> Option<&Kernel> {
+        if self.latest.is_none_or(|(latest, _)| latest != handle) {
+            self.latest = Some((handle, *self.indices.get(&handle)?));
+        }
+        self.all.get(self.latest?.1)
+    }
+
+    #[cold]
+    fn reset(&mut self, epoch: u32) {
+        *self = KnownKernels {
+            epoch,
+            ..KnownKernels::default()
+        };
+    }
 }
 
 impl Kernels {
@@ -69,8 +100,12 @@ impl Kernels {
             by_handle: Mutex::default(),
             unloads: AtomicU32::new(0),
             epoch: AtomicU32::new(0),
-            may_probe: std::env::var_os("CUDA_LOG_FILE").is_none(),
+            may_probe: std::env::var_os("CUDA_LOG_FILE").is_none().into(),
         }
+    }
+
+    pub fn log_is_watched(&self) {
+        self.may_probe.store(false, Relaxed);
     }
 
     pub fn doubt_all(&self) {
@@ -82,10 +117,10 @@ impl Kernels {
         if by_handle.len() >= MOST_KERNELS {
             by_handle.clear();
         }
-        let id = kernel.id;
+        let identity = (kernel.id, kernel.context);
         if by_handle
             .insert(handle, kernel)
-            .is_some_and(|old| old.id != id)
+            .is_some_and(|old| (old.id, old.context) != identity)
         {
             self.epoch.fetch_add(1, Release);
         }
@@ -107,10 +142,14 @@ impl Kernels {
                 let name = CStr::from_ptr(name.filter(|&name| name != 0)? as _);
                 Some(Kernel::new(name.to_bytes(), library))
             });
-        let can_probe = self.may_probe && named.is_some();
-        let mut kernel = named
-            .or(believed)
-            .unwrap_or_else(|| Kernel::new(b"", false));
+        let can_probe = self.may_probe.load(Relaxed) && named.is_some();
+        let context = believed.as_ref().map_or(0, |kernel| kernel.context);
+        let mut kernel = Kernel {
+            context,
+            ..named
+                .or(believed)
+                .unwrap_or_else(|| Kernel::new(b"", false))
+        };
         let parameter = |index| {
             let (mut offset, mut bytes) = (0, 0);
             // SAFETY: as above.
@@ -134,39 +173,43 @@ impl Kernels {
 
 impl Thread {
     /// Asks the driver nothing, since the handle may be a bad one.
-    #[inline]
+    #[inline(always)]
     fn known_kernel(&mut self, handle: u64) -> Option<&Kernel> {
         let epoch = self.process.kernels.epoch.load(Acquire);
         if epoch != self.kernels.epoch {
-            self.kernels = KnownKernels {
-                by_handle: FxHashMap::default(),
-                epoch,
-            };
+            self.kernels.reset(epoch);
         }
-        if !self.kernels.by_handle.contains_key(&handle) {
-            let kernel = lock(&self.process.kernels.by_handle)
-                .get(&handle)
-                .cloned()?;
-            self.adopt(handle, kernel);
+        if self.kernels.find(handle).is_none() {
+            self.adopt_shared(handle);
         }
-        self.kernels.by_handle.get(&handle)
+        self.kernels.find(handle)
     }
 
     #[cold]
+    fn adopt_shared(&mut self, handle: u64) {
+        let kernel = lock(&self.process.kernels.by_handle).get(&handle).cloned();
+        kernel
+            .into_iter()
+            .for_each(|kernel| self.adopt(handle, kernel));
+    }
+
     fn adopt(&mut self, handle: u64, kernel: Kernel) {
-        if self.kernels.by_handle.len() >= MOST_KERNELS {
-            self.kernels.by_handle.clear();
+        let known = &mut self.kernels;
+        if known.all.len() >= MOST_KERNELS {
+            known.reset(known.epoch);
         }
         if self
             .writer
             .write(0, &KernelRecord { id: kernel.id }, &[&kernel.name])
         {
-            self.kernels.by_handle.insert(handle, kernel);
+            known.indices.insert(handle, known.all.len());
+            known.all.push(kernel);
+            known.latest = None;
         }
     }
 
     /// Puts the kernel's id in place of its handle, and returns the handle.
-    #[inline]
+    #[inline(always)]
     pub fn name_kernel_before(&mut self, call: &Call, record: &mut CallRecord) -> u64 {
         let handle = match call.api.kind {
             Kind::FindKernel if finds_by_kernel(call) => record.source,
@@ -178,23 +221,37 @@ impl Thread {
         handle
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn launched_kernel(&mut self, handle: u64) -> Option<&Kernel> {
-        let kernels = &self.process.kernels;
-        let unloads = kernels.unloads.load(Acquire);
-        let is_fresh = |kernel: &Kernel| kernel.layout.as_ref().is_some_and(|l| l.0 == unloads);
-        if !self.kernels.by_handle.get(&handle).is_some_and(is_fresh) {
-            let believed = lock(&kernels.by_handle).get(&handle).cloned();
-            let kernel = match believed {
-                Some(kernel) if is_fresh(&kernel) => kernel,
-                _ => kernels.inspect(&self.process.driver, handle, believed),
-            };
-            self.adopt(handle, kernel);
+        let unloads = self.process.kernels.unloads.load(Acquire);
+        if !self
+            .kernels
+            .find(handle)
+            .is_some_and(|kernel| kernel.is_fresh(unloads))
+        {
+            self.refresh(handle, unloads);
         }
         self.kernels
-            .by_handle
-            .get(&handle)
-            .filter(|kernel| is_fresh(kernel))
+            .find(handle)
+            .filter(|kernel| kernel.is_fresh(unloads))
+    }
+
+    #[cold]
+    fn refresh(&mut self, handle: u64, unloads: u32) {
+        let Process {
+            kernels,
+            driver,
+            log,
+            ..
+        } = self.process;
+        let believed = lock(&kernels.by_handle).get(&handle).cloned();
+        let kernel = match believed {
+            Some(kernel) if kernel.is_fresh(unloads) => kernel,
+            _ => kernels.inspect(driver, handle, believed),
+        };
+        // Our own failed question must not explain a later call of the program's.
+        log.start(driver);
+        self.adopt(handle, kernel);
     }
 
     /// Keeps the name under which the program found a kernel: old drivers tell it nowhere else.
@@ -215,16 +272,27 @@ impl Thread {
                 from_library,
             ))
         };
+        let kernel = kernel.map(|kernel| Kernel {
+            context: if kernel.from_library {
+                0
+            } else {
+                record.context
+            },
+            ..kernel
+        });
         record.object = kernel.as_ref().map_or(0, |kernel| kernel.id);
         if let Some(kernel) = kernel
             && self
                 .kernels
-                .by_handle
-                .get(&handle)
-                .is_none_or(|known| known.id != kernel.id)
+                .find(handle)
+                .is_none_or(|known| (known.id, known.context) != (kernel.id, kernel.context))
         {
             self.process.kernels.insert(handle, kernel);
         }
+    }
+
+    pub fn kernel_context(&mut self, handle: u64) -> u64 {
+        self.known_kernel(handle).map_or(0, |kernel| kernel.context)
     }
 
     pub fn kernel_limits(&mut self, handle: u64) -> Option<FailureRecord> {
@@ -245,6 +313,7 @@ impl Thread {
                 static_shared_bytes: attribute(1)?,
                 registers: attribute(4)?,
                 max_dynamic_shared_bytes: attribute(8)?,
+                kernel_context: 0,
             })
         }
     }

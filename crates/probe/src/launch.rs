@@ -20,6 +20,7 @@ pub struct LaunchTail {
 }
 
 /// Where a launch keeps its seven dimensions, its array of parameters, and its `extra` list.
+#[inline(always)]
 unsafe fn unpack(call: &Call) -> Option<([u32; 7], usize, usize)> {
     let args = &*call.args;
     let pointer = |address: usize| Some(address).filter(|&address| address != 0);
@@ -69,7 +70,7 @@ unsafe fn packed_buffer(extra: usize) -> Option<(usize, usize)> {
 }
 
 impl LaunchTail {
-    #[inline]
+    #[inline(always)]
     pub fn empty() -> LaunchTail {
         LaunchTail {
             shape: None,
@@ -79,7 +80,7 @@ impl LaunchTail {
     }
 
     /// `parameters` must be empty unless the launch succeeded.
-    #[inline]
+    #[inline(always)]
     pub fn fill(&mut self, call: &Call, parameters: &[Parameter]) {
         // SAFETY: the driver has just read the same memory, by the same layout.
         unsafe {
@@ -141,7 +142,7 @@ impl LaunchTail {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn parts(&self) -> [&[u8]; 2] {
         // SAFETY: the first `count` have been written.
         let arguments: &[Argument] =

@@ -4,13 +4,13 @@ use crate::intercept::hooks::Args;
 use crate::sys::read;
 use cuwhy_ring::{Api, LEGACY_STREAM, Operand, PER_THREAD_STREAM};
 
-#[inline]
+#[inline(always)]
 pub fn arg(args: &Args, index: u8) -> usize {
     args.get(usize::from(index)).copied().unwrap_or(0)
 }
 
 /// A null pointer is the driver's to refuse; any other it would read too.
-#[inline]
+#[inline(always)]
 unsafe fn word(pointer: usize, offset: usize) -> u64 {
     // SAFETY: the caller's promise.
     if pointer == 0 {
@@ -22,7 +22,7 @@ unsafe fn word(pointer: usize, offset: usize) -> u64 {
 
 /// # Safety
 /// `args` must belong to the row that `operand` is from.
-#[inline]
+#[inline(always)]
 pub unsafe fn input(operand: Operand, args: &Args) -> u64 {
     // SAFETY: the table says what each argument points to.
     unsafe {
@@ -40,7 +40,7 @@ pub unsafe fn input(operand: Operand, args: &Args) -> u64 {
 
 /// # Safety
 /// As for [`input`], and the call must have succeeded.
-#[inline]
+#[inline(always)]
 pub unsafe fn output(operand: Operand, args: &Args) -> Option<u64> {
     // SAFETY: the driver has just written there.
     unsafe {
@@ -58,7 +58,7 @@ pub unsafe fn output(operand: Operand, args: &Args) -> Option<u64> {
 ///
 /// # Safety
 /// As for [`input`].
-#[inline]
+#[inline(always)]
 pub unsafe fn stream(api: &Api, args: &Args) -> u64 {
     // SAFETY: the caller's promise.
     match (api.stream, unsafe { input(api.stream, args) }) {

@@ -66,7 +66,7 @@ impl Thread {
         self.poll = Some(PollLoop(polls));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn end_poll_loop(&mut self, result: u32) {
         if let Some(PollLoop(polls)) = self.poll.take() {
             self.writer

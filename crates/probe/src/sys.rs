@@ -23,17 +23,36 @@ pub fn tid() -> u32 {
     unsafe { libc::syscall(libc::SYS_gettid) as u32 }
 }
 
-/// Runs our own work without the program seeing its `errno`.
-#[inline(always)]
-pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
-    // SAFETY: the location is this thread's own.
-    unsafe {
-        let errno = libc::__errno_location();
-        let saved = *errno;
-        let result = work();
-        *errno = saved;
-        result
+/// A thread's `errno`.
+#[derive(Clone, Copy)]
+pub struct Errno(*mut i32);
+
+impl Errno {
+    pub fn of_this_thread() -> Errno {
+        // SAFETY: takes no arguments.
+        Errno(unsafe { libc::__errno_location() })
     }
+
+    #[inline(always)]
+    pub fn get(self) -> i32 {
+        // SAFETY: the pointer never leaves its thread.
+        unsafe { *self.0 }
+    }
+
+    #[inline(always)]
+    pub fn set(self, value: i32) {
+        // SAFETY: as above.
+        unsafe { *self.0 = value }
+    }
+}
+
+/// Runs our own work without the program seeing its `errno`.
+pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+    let errno = Errno::of_this_thread();
+    let saved = errno.get();
+    let result = work();
+    errno.set(saved);
+    result
 }
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -6,7 +6,7 @@ use crate::polls::PollLoop;
 use crate::process::Process;
 use crate::progress::OwnLanes;
 use crate::sites::Sites;
-use crate::sys::{self, keeping_errno};
+use crate::sys::{self, Errno, keeping_errno};
 use core::ffi::c_void;
 use cuwhy_ring::{CallRecord, ThreadRecord, ThreadSlot, Writer};
 use std::cell::Cell;
@@ -23,6 +23,7 @@ const IN_USE: *mut Thread = std::ptr::dangling_mut();
 
 pub struct Thread {
     pub process: &'static Process,
+    pub errno: Errno,
     pub writer: Writer,
     pub slot: Option<&'static ThreadSlot>,
     pub sites: Sites,
@@ -34,23 +35,43 @@ pub struct Thread {
     definitions_epoch: u32,
 }
 
-/// Lends the thread's state to `work`. Gives `None` inside another call: one made by a
-/// signal handler, a profiler or another interposer.
+/// The thread's state, lent out until this is handed back. It has no destructor, because a
+/// cancelled thread must be able to unwind through our frames.
+pub struct Loan {
+    home: *const Cell<*mut Thread>,
+    pub thread: &'static mut Thread,
+}
+
+/// `None` inside another call: one made by a signal handler, a profiler or another interposer.
 #[inline(always)]
-pub fn with<T>(process: &'static Process, work: impl FnOnce(&mut Thread) -> T) -> Option<T> {
-    let mut thread = CURRENT.replace(IN_USE);
-    if thread == IN_USE {
-        return None;
-    }
+pub fn borrow(process: &'static Process) -> Option<Loan> {
+    let (home, mut thread) = CURRENT.with(|home| (std::ptr::from_ref(home), home.replace(IN_USE)));
     if thread.is_null() {
         thread = keeping_errno(|| start(process));
     }
     // SAFETY: only this thread has the pointer, and it is marked as lent.
-    let result = work(unsafe { &mut *thread });
-    if CURRENT.get() == IN_USE {
-        CURRENT.set(thread);
+    (thread != IN_USE).then(|| Loan {
+        home,
+        thread: unsafe { &mut *thread },
+    })
+}
+
+impl Loan {
+    #[inline(always)]
+    pub fn hand_back(self) {
+        // SAFETY: this thread's own variable. After a fork it has been cleared, and stays so.
+        let home = unsafe { &*self.home };
+        if home.get() == IN_USE {
+            home.set(self.thread);
+        }
     }
-    Some(result)
+}
+
+pub fn with(process: &'static Process, work: impl FnOnce(&mut Thread)) -> Option<()> {
+    let loan = borrow(process)?;
+    work(loan.thread);
+    loan.hand_back();
+    Some(())
 }
 
 /// After a fork the state belongs to the parent.
@@ -72,6 +93,7 @@ fn start(process: &'static Process) -> *mut Thread {
     writer.write(0, &ThreadRecord { tid, ended: 0 }, &[&name]);
     let thread = Box::into_raw(Box::new(Thread {
         process,
+        errno: Errno::of_this_thread(),
         writer,
         slot,
         sites: Sites::new(&name),

@@ -65,7 +65,7 @@ evidence! {
     }
 
     pub struct Foreign {
-        /// `stream`, `function` or `memory`.
+        /// `stream`, `event`, `function` or `memory`.
         pub what: String,
         pub context: u32,
         pub device: Option<u16>,

@@ -46,6 +46,8 @@ evidence! {
     pub struct Work {
         pub call: Call,
         pub arguments: Vec<Argument>,
+        /// When a launch's kernel was first used in its context.
+        pub loaded_ns: u64,
         /// What the stream waits for here.
         pub awaits: Option<Point>,
         /// A key of [`Pending::graphs`], for a replay.

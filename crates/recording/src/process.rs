@@ -29,6 +29,8 @@ evidence! {
         pub fault: Option<Fault>,
         pub failures: Vec<Failure>,
         pub escapes: Vec<Escape>,
+        /// A dump was to be taken if it hung.
+        pub may_be_dumped: bool,
         pub dump: Option<Dump>,
         /// The GPU code in the modules that launched or loaded kernels.
         pub binaries: Vec<Binary>,

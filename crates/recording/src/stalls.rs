@@ -18,6 +18,8 @@ evidence! {
         pub spans: Vec<(u64, u64)>,
         pub count: u64,
         pub lost_ns: u64,
+        /// How many runs of back-to-back pauses they came in.
+        pub episodes: u64,
         /// Of the thread's loop, or of the work's like, over the whole run.
         pub rhythm: Rhythm,
         /// The work of all threads that finished meanwhile: how much, and its time.

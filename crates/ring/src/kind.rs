@@ -20,6 +20,8 @@ pub enum Kind {
     MemoryWait,
     HostFunction,
     /// Object: the event.
+    EventCreate,
+    /// Object: the event.
     EventRecord,
     /// A stream is told to wait. Object: the event.
     EventWait,

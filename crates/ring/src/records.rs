@@ -200,6 +200,8 @@ plain! {
         pub registers: u32,
         pub static_shared_bytes: u32,
         pub max_dynamic_shared_bytes: u32,
+        /// The context that the launched function belongs to, or 0.
+        pub kernel_context: u64,
     }
 
     /// An NVTX range that has ended. Tail: its name.

@@ -86,6 +86,7 @@ macro_rules! driver_calls {
             cuWaitExternalSemaphoresAsync / cuWaitExternalSemaphoresAsync_ptsz @ 10000 => MemoryWait { stream: Arg(3) };
 
             // Events and waits
+            cuEventCreate @ 2000 => EventCreate { object: Out(0) };
             cuEventRecord / cuEventRecord_ptsz @ 2000 => EventRecord { stream: Arg(1), object: Arg(0) };
             cuEventRecordWithFlags / cuEventRecordWithFlags_ptsz @ 11010 => EventRecord { stream: Arg(1), object: Arg(0) };
             cuStreamWaitEvent / cuStreamWaitEvent_ptsz @ 3020 => EventWait { stream: Arg(0), object: Arg(1) };
@@ -237,7 +238,8 @@ macro_rules! driver_calls {
             cuCtxSetCurrent @ 4000 => Check;
             cuCtxPushCurrent_v2 @ 4000 => Check;
             cuCtxPopCurrent_v2 @ 4000 => Check;
-            cuEventCreate @ 2000 => Check;
+            cuLogsRegisterCallback @ 12090 => Check;
+            cuLogsCurrent @ 12090 => Check;
             cuEventElapsedTime @ 2000 => Check;
             cuEventElapsedTime_v2 @ 12080 => Check;
             cuMemHostGetDevicePointer_v2 @ 3020 => Check;

@@ -21,7 +21,7 @@ impl Writer {
     }
 
     /// Appends a record, or counts it as dropped and returns false.
-    #[inline]
+    #[inline(always)]
     pub fn write<R: Record>(&mut self, at_ns: u64, record: &R, tail: &[&[u8]]) -> bool {
         let bytes = size_of::<R>() + tail.iter().map(|part| part.len()).sum::<usize>();
         let stride = size_of::<EntryHeader>() + bytes.next_multiple_of(8);
@@ -48,12 +48,22 @@ impl Writer {
         }
         .as_bytes());
         put(record.as_bytes());
-        tail.iter().for_each(|part| put(part));
+        tail.iter()
+            .filter(|part| !part.is_empty())
+            .for_each(|part| put(part));
         self.filled += stride;
         self.ring.shared().blocks[block % BLOCKS]
             .filled
             .store(self.filled as u32, Release);
         true
+    }
+
+    /// Where the next record is likely to go.
+    #[inline]
+    pub fn next_bytes(&self) -> *const u8 {
+        self.ring
+            .block(self.block.unwrap_or(0))
+            .wrapping_add(self.filled)
     }
 
     /// Gives the present block up.

@@ -7,7 +7,7 @@ use cuwhy_recording::SECOND;
 use cuwhy_ring::{DUMP_ARMED, DUMP_ON_FAULT_VARIABLE};
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
+
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::process::Command;
@@ -17,10 +17,14 @@ use tempfile::TempDir;
 
 const SKIP_ALL_MEMORY: &str = "skip_nonrelocated_elf_images,skip_global_memory,\
     skip_shared_memory,skip_local_memory,skip_constbank_memory";
+const ON_EXCEPTION: &str = "CUDA_ENABLE_COREDUMP_ON_EXCEPTION";
+const UNDER_MPS: &str = "under MPS a dump would fault every client";
+/// Older drivers would write all of the GPU's memory.
+const OLDEST_DRIVER: u32 = 12030;
 /// A full H100 takes 7 s.
 const DEADLINE_NS: u64 = 60 * SECOND;
 const START_DEADLINE_NS: u64 = 5 * SECOND;
-const ARM_DEADLINE_NS: u64 = 2 * SECOND;
+const ARM_DEADLINE_NS: u64 = 4 * SECOND;
 
 /// A dump that is to be packed into the recording.
 pub struct DumpFile {
@@ -48,7 +52,15 @@ fn wait_for<T>(limit_ns: u64, mut attempt: impl FnMut() -> Option<T>) -> Option<
 }
 
 impl Dumps {
-    pub(crate) fn new() -> io::Result<Dumps> {
+    pub(crate) fn new(for_faults: bool) -> io::Result<Dumps> {
+        if cuwhy_machine::mps_active() {
+            return Err(io::Error::other(UNDER_MPS));
+        }
+        if !for_faults && std::env::var_os(ON_EXCEPTION).is_some_and(|value| value != "0") {
+            return Err(io::Error::other(format!(
+                "{ON_EXCEPTION} is set, and your own dumps are left alone"
+            )));
+        }
         let folder = tempfile::Builder::new().prefix("cuwhy-dumps-").tempdir()?;
         Ok(Dumps {
             folder,
@@ -60,7 +72,7 @@ impl Dumps {
     pub(crate) fn arm_for_faults(&self, command: &mut Command) {
         command
             .env(DUMP_ON_FAULT_VARIABLE, "1")
-            .env("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1")
+            .env(ON_EXCEPTION, "1")
             .env("CUDA_COREDUMP_GENERATION_FLAGS", SKIP_ALL_MEMORY)
             .env("CUDA_COREDUMP_FILE", self.folder.path().join("%p.core"));
     }
@@ -101,19 +113,16 @@ impl Dumps {
         followed: &mut Followed<O>,
         mut progress: impl FnMut(u64),
     ) -> Result<(), String> {
-        if cuwhy_machine::mps_active()
-            || followed
-                .ledger
-                .process
-                .devices
-                .values()
-                .any(|device| device.mps)
-        {
-            return Err("under MPS a dump would fault every client".into());
+        let mut devices = followed.ledger.process.devices.values();
+        if cuwhy_machine::mps_active() || devices.clone().any(|device| device.mps) {
+            return Err(UNDER_MPS.into());
+        }
+        if devices.any(|device| device.driver_version < OLDEST_DRIVER) {
+            return Err("it needs a driver for CUDA 12.3 or later".into());
         }
         let stem = self.stem(followed);
         let feed = followed.feed.as_ref().ok_or("the process has ended")?;
-        let (shared, bytes) = (feed.shared(), stem.as_os_str().as_bytes());
+        let (shared, bytes) = (feed.shared(), stem.as_os_str().as_encoded_bytes());
         if bytes.len() >= shared.requests.dump_stem.len() {
             return Err("the path of the temporary folder is too long".into());
         }
@@ -139,9 +148,11 @@ impl Dumps {
                 .open(stem.with_extension("pipe"))
                 .ok()
         };
-        let mut trigger = wait_for(ARM_DEADLINE_NS, open).ok_or("the driver opened no trigger")?;
         let pid = followed.pid();
+
         followed.end(true);
+        let mut trigger =
+            wait_for(START_DEADLINE_NS, open).ok_or("the driver opened no trigger")?;
         trigger
             .write_all(b"1")
             .map_err(|error| format!("the trigger: {error}"))?;

@@ -43,6 +43,7 @@ pub struct Session<O> {
     listener: Listener,
     new_observer: fn(&Settings) -> O,
     serials: u64,
+    may_dump: bool,
 }
 
 impl<O: Observer> Session<O> {
@@ -58,19 +59,17 @@ impl<O: Observer> Session<O> {
         if settings.timing {
             command.env(cuwhy_ring::TIMING_VARIABLE, "1");
         }
-        let dumps = (options.may_dump || settings.dump_on_fault).then(Dumps::new);
-        let mut missing = Vec::new();
-        let dumps = dumps.and_then(|made| {
-            made.map_err(|error| missing.push(format!("dumps: {error}")))
-                .ok()
-        });
-        match dumps.as_ref().filter(|_| settings.dump_on_fault) {
-            Some(_) if cuwhy_machine::mps_active() => {
-                missing.push("dumps: under MPS one would fault every client".into())
+        let (mut dumps, mut missing) = (None, Vec::new());
+        if options.may_dump || settings.dump_on_fault {
+            match Dumps::new(settings.dump_on_fault) {
+                Ok(new) => dumps = Some(new),
+                Err(error) => missing.push(format!("dumps: {error}")),
             }
-            Some(dumps) => dumps.arm_for_faults(&mut command),
-            None => {}
         }
+        dumps
+            .iter()
+            .filter(|_| settings.dump_on_fault)
+            .for_each(|dumps| dumps.arm_for_faults(&mut command));
         let started_ns = now_ns();
         let program = Program::start(command, options.inherited)?;
         let run = Run {
@@ -95,6 +94,7 @@ impl<O: Observer> Session<O> {
             listener,
             new_observer,
             serials: 0,
+            may_dump: options.may_dump,
         })
     }
 
@@ -190,7 +190,8 @@ impl<O: Observer> Session<O> {
             match Feed::map(memory) {
                 Ok(feed) => {
                     self.serials += 1;
-                    let ledger = Ledger::new(pid, now_ns(), self.run.settings.dump_on_fault);
+                    let mut ledger = Ledger::new(pid, now_ns(), self.run.settings.dump_on_fault);
+                    ledger.process.may_be_dumped = self.may_dump;
                     let observer = (self.new_observer)(&self.run.settings);
                     self.processes
                         .push(Followed::new(self.serials, ledger, feed, observer));

@@ -13,5 +13,6 @@ mod hangs;
 mod inheritance;
 mod job_control;
 mod recordings;
+mod replays;
 mod signals;
 mod survival;

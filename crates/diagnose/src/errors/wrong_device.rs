@@ -6,7 +6,7 @@ use cuwhy_recording::{Failure, Fault, Kind, Process};
 
 pub const ABOUT: About = About {
     code: "wrong-device",
-    meaning: "A call or a kernel failed, and it was given memory, a stream or a function of another \
+    meaning: "A call or a kernel failed, and it was given memory, a stream, an event or a function of another \
         GPU or context, or its thread had no context. Each thread has its own current device.",
     line: "the call or launch",
     fix: "call cudaSetDevice (or cuCtxSetCurrent) in every thread, and keep buffers, streams and modules for each device",
@@ -57,7 +57,11 @@ pub fn in_call(process: &Process, failure: &Failure) -> Option<Finding> {
         .foreign
         .iter()
         .find(|foreign| explains(&foreign.what))?;
-    let article = if foreign.what == "memory" { "" } else { "a " };
+    let article = match foreign.what.as_str() {
+        "memory" => "",
+        "event" => "an ",
+        _ => "a ",
+    };
     let summary = format!(
         "{name} on {} was given {article}{} of {}",
         gpu_name(call.device),

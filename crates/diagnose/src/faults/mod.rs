@@ -133,7 +133,8 @@ fn accuse(
         .filter(|argument| argument.value == 0)
         .map(|argument| (argument.parameter + 1).to_string())
         .collect();
-    if finding.code == "illegal-address" && !nulls.is_empty() {
+    let is_users = !crate::blame::Stack::of(process, &first.work.call).is_through_library();
+    if finding.code == "illegal-address" && is_users && !nulls.is_empty() {
         finding.say(format!(
             "these arguments are 0, which matters if they are pointers: {}",
             nulls.join(", ")

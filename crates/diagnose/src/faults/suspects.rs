@@ -7,12 +7,9 @@ use cuwhy_recording::{
     Allocation, Argument, Fault, Kind, MILLISECOND, Pending, Process, Queue, Work,
 };
 
-const ASSERT: u32 = 710;
-const LAUNCH_FAILURE: u32 = 719;
-/// The GPU stops at least this long before the driver tells of it: about 3 ms for an assert or a
-/// trap, and 100 ms for the others. A view from within that time shows where it stopped.
-const PROMPT_NOTICE_NS: u64 = 2500 * 1000;
-const USUAL_NOTICE_NS: u64 = 50 * MILLISECOND;
+/// A query that begins this soon after the GPU stops still says "not ready": the least seen was
+/// 2 ms. So a view from within this time before the first failing query shows where it stopped.
+const NOTICE_NS: u64 = 1800 * 1000;
 
 #[derive(Clone, Copy)]
 pub struct Suspect<'a> {
@@ -137,12 +134,7 @@ fn from_dump<'a>(process: &Process, pending: &'a Pending, kernel: &Kernel) -> Su
 
 fn from_view<'a>(process: &'a Process, fault: &'a Fault) -> Suspects<'a> {
     let pending = &fault.pending;
-    let notice_ns = if matches!(fault.result, ASSERT | LAUNCH_FAILURE) {
-        PROMPT_NOTICE_NS
-    } else {
-        USUAL_NOTICE_NS
-    };
-    let is_timely = fault.asked_ns.saturating_sub(pending.view_ns) < notice_ns;
+    let is_timely = fault.asked_ns.saturating_sub(pending.view_ns) < NOTICE_NS;
     let stream_of = |queue: &Queue| process.streams.get(&queue.stream);
     let faulted = |queue: &&Queue| {
         stream_of(queue).is_none_or(|stream| {

@@ -35,7 +35,15 @@ pub struct Stuck<'a> {
     pub is_in_view: bool,
 }
 
-impl Root<'_> {
+impl<'a> Root<'a> {
+    pub fn at_head(queue: &'a Queue, work: &'a Work) -> Root<'a> {
+        Root {
+            work,
+            queue,
+            path: Vec::new(),
+        }
+    }
+
     pub fn began_ns(&self) -> u64 {
         self.queue.moved_ns.max(self.work.call.start_ns)
     }

@@ -75,7 +75,9 @@ pub fn identify<'a>(
     } else if let Some(kernel) = dumped::kernels(process).next().filter(|_| graph.is_some()) {
         finding.kernel = Some(kernel.name.clone());
         dumped::describe_hang(finding, kernel);
-    } else if process.dump.is_none() && process.ended_ns.is_none() {
+    } else if process.dump.is_some() {
+        finding.say("the dump does not show this kernel on the GPU");
+    } else if !process.may_be_dumped {
         finding.help += "; --on-hang kill shows the line inside the kernel";
     }
     let identity = |work: &Work| (work.call.object, location_of(process, &work.call));

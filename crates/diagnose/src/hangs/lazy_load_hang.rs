@@ -1,8 +1,8 @@
 use super::chain::{Root, Stuck};
 use super::kernel_hang::identify;
 use crate::words::{duration, kernel_name, work_name};
-use crate::{About, Finding};
-use cuwhy_recording::Process;
+use crate::{About, Finding, dumped};
+use cuwhy_recording::{Call, Kind, Process, Work};
 
 pub const ABOUT: About = About {
     code: "lazy-load-hang",
@@ -13,11 +13,75 @@ pub const ABOUT: About = About {
         CUDA_MODULE_LOADING=EAGER",
 };
 
+/// The first use itself does not return.
 pub fn explain(process: &Process, stuck: &Stuck, root: &Root) -> Finding {
+    let (mut finding, is_sure) = describe(process, stuck, root, &stuck.wait.call);
+    finding.sure_if(is_sure && !is_eager(process));
+    finding
+}
+
+/// Where the module is loaded already, the first launch returns, and waits on the GPU.
+pub fn explain_queued(process: &Process, stuck: &Stuck) -> Option<Finding> {
+    (!is_eager(process)).then_some(())?;
+    let heads = process
+        .pending
+        .queues
+        .iter()
+        .filter_map(|queue| Some((queue, queue.work.first()?)));
+    let heads: Vec<_> = heads
+        .filter(|(_, work)| work.call.kind == Kind::Launch && !work.unsure)
+        .collect();
+    let (queue, older) = *heads.iter().min_by_key(|(_, work)| work.call.start_ns)?;
+    let is_awaited = |work: &Work| stuck.roots.iter().any(|root| std::ptr::eq(root.work, work));
+    let stream_of = |work: &Work| process.streams.get(&work.call.stream);
+    let (_, newer) = heads.iter().find(|(_, newer)| {
+        let is_free = stream_of(older)
+            .zip(stream_of(newer))
+            .is_some_and(|(a, b)| a.context == b.context && !a.is_ordered_with(b));
+        let is_running =
+            dumped::kernels(process).any(|kernel| dumped::could_be(process, newer, kernel));
+        // If the older one is what is waited for, it may just as well hang by itself.
+        let matters = if is_awaited(older) {
+            may_share_memory(older, newer)
+        } else {
+            is_awaited(newer)
+        };
+        newer.loaded_ns > older.call.end_ns && is_free && !is_running && matters
+    })?;
+    let (mut finding, _) = describe(process, stuck, &Root::at_head(queue, older), &newer.call);
+    finding.label_call(
+        process,
+        &stuck.wait.call,
+        format!("{} waits here", stuck.waiter(process)),
+    );
+    finding.sure_if(false);
+    Some(finding)
+}
+
+fn is_eager(process: &Process) -> bool {
+    process
+        .settings
+        .get("CUDA_MODULE_LOADING")
+        .is_some_and(|mode| mode == "EAGER")
+}
+
+fn may_share_memory(a: &Work, b: &Work) -> bool {
+    let pointers = |work: &Work| {
+        work.arguments
+            .iter()
+            .map(|argument| argument.value)
+            .filter(|value| *value >= 1 << 36)
+            .collect::<Vec<_>>()
+    };
+    let (a, b) = (pointers(a), pointers(b));
+    a.is_empty() || b.is_empty() || a.iter().any(|a| b.iter().any(|b| a.abs_diff(*b) < 256))
+}
+
+fn describe(process: &Process, stuck: &Stuck, root: &Root, first_use: &Call) -> (Finding, bool) {
     let mut finding = Finding::new(&ABOUT, process, String::new());
     let (older, is_sure) = identify(&mut finding, process, stuck, root);
-    let newer = kernel_name(process, &stuck.wait.call)
-        .map_or("a kernel".into(), |name| format!("`{name}`"));
+    let newer =
+        kernel_name(process, first_use).map_or("a kernel".into(), |name| format!("`{name}`"));
     let name = work_name(process, &older.call);
     finding.summary = format!(
         "loading {newer} has waited {} for {name}, which is still running",
@@ -26,17 +90,10 @@ pub fn explain(process: &Process, stuck: &Stuck, root: &Root) -> Finding {
     let device_labels = std::mem::take(&mut finding.labels);
     finding.blame(
         process,
-        &stuck.wait.call,
+        first_use,
         "the first use loads the kernel, which waits for all running ones",
     );
     finding.label_call(process, &older.call, format!("{name} was launched here"));
     finding.labels.extend(device_labels);
-    finding.sure_if(
-        is_sure
-            && process
-                .settings
-                .get("CUDA_MODULE_LOADING")
-                .is_none_or(|mode| mode != "EAGER"),
-    );
-    finding
+    (finding, is_sure)
 }

@@ -30,6 +30,8 @@ pub const ABOUT: &[About] = &[
 
 /// When the user ends the run, a wait this long is worth explaining.
 const INTERRUPTED_NS: u64 = 400 * MILLISECOND;
+/// Making a context or reading a library takes seconds on a busy machine.
+const START_UP_NS: u64 = 8000 * MILLISECOND;
 const ENDING_SIGNALS: [i32; 3] = [2, 3, 15];
 
 /// Whether it is time to look at a running process.
@@ -89,7 +91,17 @@ impl Stuck<'_> {
         let undecided = scene.process.ended_ns.is_none()
             && !scene.was_interrupted()
             && driver_hang::load_is_unsettled(scene, self);
-        self.duration_ns() >= scene.patience_ns() && !undecided
+        let call = &self.wait.call;
+        let starts_up = matches!(
+            call.kind,
+            Kind::ContextCreate | Kind::Load | Kind::FindKernel
+        ) || (call.kind == Kind::Setup && call.context == 0);
+        let least_ns = if starts_up && self.roots.is_empty() {
+            START_UP_NS
+        } else {
+            0
+        };
+        self.duration_ns() >= scene.patience_ns().max(least_ns) && !undecided
     }
 }
 
@@ -153,7 +165,8 @@ fn explain(scene: Scene, stuck: &Stuck) -> Finding {
             if !driver_hang::gpu_went_idle(scene, stuck) =>
         {
             match stuck.why {
-                Why::Asked => kernel_hang::explain(process, stuck, root),
+                Why::Asked => lazy_load_hang::explain_queued(process, stuck)
+                    .unwrap_or_else(|| kernel_hang::explain(process, stuck, root)),
                 Why::ImplicitSync => implicit_sync_hang::explain(process, stuck, root),
                 Why::FirstUse => lazy_load_hang::explain(process, stuck, root),
             }

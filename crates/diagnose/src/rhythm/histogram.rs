@@ -9,6 +9,7 @@ pub struct Histogram {
     counts: [u16; BUCKETS],
     count: u64,
     total_ns: u64,
+    long_in_a_row: u8,
 }
 
 impl Default for Histogram {
@@ -17,13 +18,27 @@ impl Default for Histogram {
             counts: [0; BUCKETS],
             count: 0,
             total_ns: 0,
+            long_in_a_row: 0,
         }
     }
 }
 
 impl Histogram {
+    /// A run of long times counts once, unless it lasts so long that it is the new rhythm.
     #[inline]
-    pub fn add(&mut self, ns: u64) {
+    pub fn learn(&mut self, ns: u64, stall_after_ns: u64) {
+        self.long_in_a_row = if ns > stall_after_ns {
+            self.long_in_a_row.saturating_add(1)
+        } else {
+            0
+        };
+        if matches!(self.long_in_a_row, 0 | 1 | 64..) || self.count < super::LEAST_STEPS {
+            self.add(ns);
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, ns: u64) {
         let ns = ns.max(1 << FIRST_POWER);
         let power = ns.ilog2();
         let bucket = (2 * (power - FIRST_POWER) as usize + (ns >> (power - 1) & 1) as usize)

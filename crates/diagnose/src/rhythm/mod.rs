@@ -113,7 +113,7 @@ impl Rhythms {
             };
             self.pauses.open(pause, Measure::Work(like(work)));
         }
-        times.add(work.gpu.duration_ns());
+        times.learn(work.gpu.duration_ns(), self.stall_after_ns);
         if took_ns > self.stall_after_ns / 4 {
             self.keep_long(work);
         }

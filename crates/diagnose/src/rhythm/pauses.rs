@@ -35,7 +35,12 @@ impl Pauses {
         !self.open.is_empty()
     }
 
-    pub fn open(&mut self, pause: Pause, measure: Measure) {
+    pub fn open(&mut self, mut pause: Pause, measure: Measure) {
+        let follows_on = self
+            .open
+            .iter()
+            .any(|earlier| earlier.measure == measure && earlier.steps <= 2);
+        pause.episodes = u64::from(!follows_on);
         let length_ns = pause.to_ns - pause.from_ns;
         self.open
             .iter_mut()
@@ -103,6 +108,7 @@ impl Pauses {
             known.lost_ns + pause.lost_ns,
             std::mem::take(&mut known.spans),
         );
+        let episodes = known.episodes + pause.episodes;
         let is_worse = length(&pause) > length(known);
         if is_worse {
             spans.truncate(MOST_SPANS - 1);
@@ -113,7 +119,8 @@ impl Pauses {
             (*known, *known_measure) = (pause, measure);
         }
         spans.extend((spans.len() < MOST_SPANS).then_some(span));
-        (known.count, known.lost_ns, known.spans) = (count, lost_ns, spans);
+        (known.count, known.lost_ns, known.spans, known.episodes) =
+            (count, lost_ns, spans, episodes);
     }
 
     /// Keeps the last word on rhythms that are about to be forgotten.

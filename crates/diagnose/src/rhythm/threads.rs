@@ -135,13 +135,13 @@ impl ThreadRhythm {
             (call.start_ns, call.end_ns),
             self.busy_at_previous,
         );
-        self.visit(call);
+        self.visit(call, stall_after_ns);
         (self.previous, self.busy_at_previous, self.sampled) = (Some(*call), busy, 0);
         self.samples.clear();
     }
 
     #[inline]
-    fn visit(&mut self, call: &Call) {
+    fn visit(&mut self, call: &Call, stall_after_ns: u64) {
         if self.sites.len() == MOST_SITES {
             let mut times: Vec<u64> = self.sites.values().map(|site| site.visited_ns).collect();
             let (_, &mut median, _) = times.select_nth_unstable(MOST_SITES / 2);
@@ -149,8 +149,10 @@ impl ThreadRhythm {
         }
         let site = self.sites.entry(call.site).or_default();
         if site.visited_ns != 0 {
-            site.periods
-                .add(call.start_ns.saturating_sub(site.visited_ns));
+            site.periods.learn(
+                call.start_ns.saturating_sub(site.visited_ns),
+                stall_after_ns,
+            );
         }
         site.visited_ns = call.start_ns;
     }

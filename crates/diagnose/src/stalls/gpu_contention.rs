@@ -96,7 +96,20 @@ pub fn explain_inferred(stall: &Stall) -> Option<Finding> {
             .long_calls()
             .iter()
             .any(|(_, call)| !call.kind.allocates() && call.kind != Kind::Free);
-    (two_apart || (in_allocation && others_waited)).then_some(())?;
+    let launches_blocked = stall
+        .long_calls()
+        .iter()
+        .any(|(_, call)| call.kind == Kind::Launch);
+    let mut threads: Vec<u32> = stall
+        .long_calls()
+        .iter()
+        .map(|(_, call)| call.thread)
+        .collect();
+    threads.sort();
+    threads.dedup();
+    // A launch waits for no kernel, so three threads held at once are held by the driver.
+    let all_held = launches_blocked && threads.len() >= 3;
+    (two_apart || all_held || (in_allocation && others_waited)).then_some(())?;
     let summary = format!(
         "unrelated work on {} stopped together for {}",
         gpu_name(stall.device()),

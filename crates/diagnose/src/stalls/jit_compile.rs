@@ -2,7 +2,7 @@ use super::stall::Stall;
 use crate::blame::Stack;
 use crate::words::{call_name, thread_name};
 use crate::{About, Finding};
-use cuwhy_recording::{Kind, PausePlace};
+use cuwhy_recording::{Kind, Pause, PausePlace};
 
 pub const ABOUT: About = About {
     code: "jit-compile",
@@ -55,7 +55,9 @@ pub fn explain(stall: &Stall) -> Option<Finding> {
     } else {
         let is_quiet = stall.long_work().is_empty() && !stall.gpu_kept_working();
         let (process, pause) = stall.pauses.iter().find(|(_, pause)| {
-            is_quiet && matches!(pause.call.kind, Kind::Load | Kind::FindKernel)
+            is_quiet
+                && matches!(pause.call.kind, Kind::Load | Kind::FindKernel)
+                && could_compile(pause)
         })?;
         let (name, lasted) = (call_name(process, &pause.call), stall.lasted());
         let summary = match pause.place {
@@ -76,4 +78,16 @@ pub fn explain(stall: &Stall) -> Option<Finding> {
             .find(|call| call.kind == Kind::Load),
     );
     Some(finding)
+}
+
+/// A compiler computes, or runs as a child. A thread that sleeps is doing neither.
+fn could_compile(pause: &Pause) -> bool {
+    let mut samples = pause
+        .samples
+        .iter()
+        .filter_map(|look| look.thread(pause.call.thread));
+    pause.place == PausePlace::InCall
+        || samples.any(|sample| {
+            sample.on_cpu || matches!(sample.syscall.as_deref(), Some("wait4" | "waitid"))
+        })
 }

@@ -34,7 +34,7 @@ fn breaks_rhythm(pause: &Pause) -> bool {
     let share = pause.lost_ns as f64 / pause.rhythm.total_ns.max(1) as f64;
     // Pauses that fill most of a loop's time are its outer loop.
     let is_outer_loop = pause.place != PausePlace::OnGpu
-        && ((pause.count >= 6 && share > 0.6) || (pause.count >= 3 && share > 0.95));
+        && ((pause.episodes >= 6 && share > 0.6) || (pause.episodes >= 3 && share > 0.95));
     is_far_outside(length(pause), &pause.rhythm) && is_steady(&pause.rhythm) && !is_outer_loop
 }
 
@@ -50,8 +50,17 @@ pub fn all(recording: &Recording) -> Vec<Stall<'_>> {
     for (process, pause) in pauses {
         let coincides = |stall: &&mut Stall| {
             let leader = stall.pauses[0].1;
-            let mut spans = leader.spans.iter();
-            spans.any(|&span| overlap_ns(span, (pause.from_ns, pause.to_ns)) > length(pause) / 2)
+            let coincide =
+                |a: (u64, u64), b: (u64, u64)| overlap_ns(a, b) > b.1.saturating_sub(b.0) / 2;
+            let touches = |a: (u64, u64)| {
+                a.0 < pause.to_ns.saturating_add(MILLISECOND)
+                    && pause.from_ns < a.1.saturating_add(MILLISECOND)
+            };
+            // A crowded GPU gives a run of pauses, each in whichever call comes next.
+            leader.spans.iter().any(|&span| {
+                coincide(span, (pause.from_ns, pause.to_ns))
+                    || (leader.count > leader.episodes && touches(span))
+            })
         };
         match stalls.iter_mut().find(coincides) {
             Some(stall) => stall.pauses.push((process, pause)),

@@ -5,8 +5,9 @@
 
 use super::dlsym::{beyond_us, driver_library, real_dlsym};
 use crate::call::dispatch;
+use crate::process::forked_after_init;
 use crate::sys::keeping_errno;
-use cuwhy_ring::{APIS, ApiId, NOT_INITIALIZED};
+use cuwhy_ring::{APIS, ApiId, Kind, NOT_INITIALIZED};
 use std::ffi::CString;
 use std::sync::atomic::{AtomicUsize, Ordering::*};
 
@@ -36,8 +37,40 @@ fn target(set: usize, api: usize) -> Option<&'static AtomicUsize> {
     TARGETS.get(set)?.get(api)
 }
 
-#[inline(never)]
+/// Getters are called several times for each launch, and matter only in a forked child.
+#[inline(always)]
+unsafe fn shortcut(set: usize, api: usize, args: &Args) -> Option<u32> {
+    (APIS.get(api)?.kind == Kind::Getter && !forked_after_init()).then_some(())?;
+    let real = Some(target(set, api)?.load(Acquire)).filter(|&real| real != 0)?;
+    // SAFETY: the caller's promise. No getter takes more than two arguments.
+    Some(unsafe {
+        std::mem::transmute::<usize, unsafe extern "C" fn(W, W) -> u32>(real)(args[0], args[1])
+    })
+}
+
+/// Launches get a copy of their own, in which the row's operands are constants.
+#[inline(always)]
 unsafe fn enter(set: usize, api: usize, args: &mut Args) -> u32 {
+    #[inline(never)]
+    unsafe fn shared_copy(set: usize, api: usize, args: &mut Args) -> u32 {
+        // SAFETY: the caller's promise.
+        unsafe { resolve_and_dispatch(set, api, args) }
+    }
+    let is_hot = APIS
+        .get(api)
+        .is_some_and(|row| row.kind == Kind::Launch && matches!(row.since, 4000 | 11060));
+    // SAFETY: the caller's promise.
+    unsafe {
+        if is_hot {
+            resolve_and_dispatch(set, api, args)
+        } else {
+            shared_copy(set, api, args)
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn resolve_and_dispatch(set: usize, api: usize, args: &mut Args) -> u32 {
     let Some(target) = target(set, api) else {
         return NOT_INITIALIZED;
     };
@@ -86,8 +119,14 @@ macro_rules! hook {
         unsafe extern "C" fn $name<$($generics)*>(
             a: W, b: W, c: W, d: W, e: W, f: W, g: W, h: W, i: W, j: W, k: W, l: W, m: W, n: W,
         ) -> u32 {
+            let mut args = [a, b, c, d, e, f, g, h, i, j, k, l, m, n];
             // SAFETY: the program's own call, unchanged.
-            unsafe { enter($set, $api, &mut [a, b, c, d, e, f, g, h, i, j, k, l, m, n]) }
+            unsafe {
+                match shortcut($set, $api, &args) {
+                    Some(result) => result,
+                    None => enter($set, $api, &mut args),
+                }
+            }
         }
     };
 }

@@ -73,6 +73,7 @@ pub fn guard(process: &Process, call: &Call, stream: u64) -> u32 {
         captures.open.fetch_add(1, SeqCst);
     }
     keeping_errno(|| {
+        process.progress.fences.heavy();
         let near = |lane: &super::Lane| lane.stream == stream || lane.stream == LEGACY_STREAM;
         let marking = process
             .progress

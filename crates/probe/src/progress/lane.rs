@@ -1,3 +1,4 @@
+use super::fences::Fences;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
 
 /// Four times the driver's launch queue.
@@ -54,9 +55,15 @@ impl Lane {
 
     /// Runs `work` unless the lane is parked or dead. Raising the flag before looking, while a
     /// teardown parks before it looks at the flag, means that one of the two sees the other.
-    #[inline]
-    pub fn using<T>(&self, flag: &AtomicBool, work: impl FnOnce() -> Option<T>) -> Option<T> {
-        flag.store(true, SeqCst);
+    #[inline(always)]
+    pub fn using<T>(
+        &self,
+        flag: &AtomicBool,
+        fences: &Fences,
+        work: impl FnOnce() -> Option<T>,
+    ) -> Option<T> {
+        flag.store(true, Relaxed);
+        fences.light();
         let usable = self.parked.load(SeqCst) == 0 && !self.dead.load(Acquire);
         let result = if usable { work() } else { None };
         flag.store(false, Release);

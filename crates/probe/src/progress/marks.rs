@@ -36,17 +36,22 @@ impl OwnLanes {
         }
     }
 
+    #[inline(never)]
+    fn switch(&mut self, key: LaneKey) {
+        let wanted = self.others.remove_entry(&key);
+        self.others
+            .extend(std::mem::replace(&mut self.latest, wanted));
+    }
+
     /// Makes the call's lane the latest, if it has an open one.
-    #[inline]
+    #[inline(always)]
     fn select(&mut self, key: LaneKey) -> bool {
         if self
             .latest
             .as_ref()
             .is_none_or(|(latest, _)| *latest != key)
         {
-            let wanted = self.others.remove_entry(&key);
-            self.others
-                .extend(std::mem::replace(&mut self.latest, wanted));
+            self.switch(key);
         }
         self.latest
             .as_ref()
@@ -67,7 +72,7 @@ fn key_of(record: &CallRecord) -> LaneKey {
 
 impl Thread {
     /// After a successful call on a stream: notes its lane or its capture, and marks its work.
-    #[inline]
+    #[inline(always)]
     pub fn follow(&mut self, kind: Kind, record: &mut CallRecord) {
         let process = self.process;
         let captures = &process.progress.captures;
@@ -81,9 +86,6 @@ impl Thread {
         }
         let key = key_of(record);
         if !self.lanes.select(key) {
-            self.lanes
-                .others
-                .retain(|_, lane| !lane.closed.load(Acquire));
             self.lanes.latest = self.open_lane(record).map(|lane| (key, lane));
         }
         let lane = self.lanes.latest.as_ref().map(|(_, lane)| &**lane);
@@ -107,10 +109,11 @@ impl Thread {
     }
 
     /// Shows the watcher the latest mark, now that the supervisor can know its call.
-    #[inline]
+    #[inline(always)]
     pub fn announce_mark(&self) {
         if let Some((_, lane)) = &self.lanes.latest {
-            lane.announced.store(lane.recorded.load(Relaxed), SeqCst);
+            lane.announced.store(lane.recorded.load(Relaxed), Release);
+            self.process.progress.fences.light();
             let asleep = &self.process.ring.shared().watcher.asleep;
             if asleep.load(SeqCst) == 1 && asleep.swap(0, SeqCst) == 1 {
                 sys::wake(asleep);
@@ -121,6 +124,9 @@ impl Thread {
     #[cold]
     fn open_lane(&mut self, call: &CallRecord) -> Option<Arc<Lane>> {
         static NEXT_ID: AtomicU32 = AtomicU32::new(1);
+        self.lanes
+            .others
+            .retain(|_, lane| !lane.closed.load(Acquire));
         let (process, stream) = (self.process, call.stream);
         let (driver, progress) = (&process.driver, &process.progress);
         if process.exiting.load(Acquire) || lock(&progress.lanes).len() >= MOST_LANES {
@@ -173,9 +179,9 @@ impl Thread {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn mark(process: &Process, lane: &Lane) -> Option<u64> {
-    lane.using(&lane.marking, || {
+    lane.using(&lane.marking, &process.progress.fences, || {
         process
             .progress
             .captures

@@ -5,6 +5,7 @@
 //! The watcher queries the marks and writes what it sees to the ring.
 
 pub mod capture;
+mod fences;
 mod lane;
 mod marks;
 pub mod teardown;
@@ -23,7 +24,8 @@ use std::sync::{Arc, Mutex};
 pub struct Progress {
     pub timing: bool,
     pub captures: Captures,
-    dump_on_fault: bool,
+    fences: fences::Fences,
+    pub dump_on_fault: bool,
     lanes: Mutex<Vec<Arc<Lane>>>,
     /// Changes with `lanes`.
     lanes_version: AtomicU32,
@@ -39,6 +41,7 @@ impl Progress {
         Progress {
             timing: std::env::var_os(TIMING_VARIABLE).is_some(),
             captures: Captures::default(),
+            fences: fences::Fences::default(),
             dump_on_fault: std::env::var_os(DUMP_ON_FAULT_VARIABLE).is_some(),
             lanes: Mutex::default(),
             lanes_version: AtomicU32::new(0),
@@ -54,6 +57,13 @@ impl Progress {
             .filter(|lane| wanted(lane))
             .cloned()
             .collect()
+    }
+
+    /// A live context with unfinished work.
+    pub fn busy_context(&self) -> Option<u64> {
+        self.lanes_where(|lane| lane.pending() != 0 && lane.parked.load(SeqCst) == 0)
+            .first()
+            .map(|lane| lane.context)
     }
 
     /// The handle may soon mean another stream. Work that is pending is still followed.

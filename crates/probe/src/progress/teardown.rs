@@ -34,7 +34,7 @@ pub fn guard(process: &'static Process, call: &Call, record: &mut CallRecord) ->
         if likely_last {
             settle(process, &lanes);
         }
-        park(&lanes);
+        park(process, &lanes);
         (
             lanes,
             is_release
@@ -89,10 +89,11 @@ fn settle(process: &Process, lanes: &[Arc<Lane>]) {
     }
 }
 
-fn park(lanes: &[Arc<Lane>]) {
+fn park(process: &Process, lanes: &[Arc<Lane>]) {
     for lane in lanes {
         lane.parked.fetch_add(1, SeqCst);
     }
+    process.progress.fences.heavy();
     let idle = |lane: &Arc<Lane>| !lane.marking.load(SeqCst) && !lane.querying.load(SeqCst);
     sys::wait_until(2000 * MILLISECOND, || lanes.iter().all(idle));
 }
@@ -106,7 +107,7 @@ pub fn watch_exit() {
         let lanes = process.progress.lanes_where(|_| true);
         settle(process, &lanes);
         process.exiting.store(true, Release);
-        park(&lanes);
+        park(process, &lanes);
         lanes.iter().for_each(|lane| lane.kill());
     }
     // SAFETY: the probe is never unloaded.

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::*;
 use std::time::Duration;
 use std::{mem, ptr};
 
-/// The driver reports an assert about 3 ms after the GPU stops, and we must look in between.
+/// Queries begin to fail about 2 ms after the GPU stops, and we must look in between.
 const BEAT_NS: u64 = 900_000;
 /// With many busy streams, or one old piece of work, a quick beat would settle nothing.
 const SLOWEST_BEAT_NS: u64 = 10 * MILLISECOND;
@@ -43,6 +43,19 @@ pub fn start(process: &'static Process) {
         }
         ptr::null_mut()
     }
+    extern "C" fn register(process: *mut c_void) -> *mut c_void {
+        // SAFETY: as above.
+        unsafe { &*process.cast::<Process>() }
+            .progress
+            .fences
+            .register();
+        ptr::null_mut()
+    }
+    spawn(run, process);
+    spawn(register, process);
+}
+
+fn spawn(run: extern "C" fn(*mut c_void) -> *mut c_void, process: &'static Process) {
     // SAFETY: plain pthread calls. The thread starts with all signals blocked, so that the
     // program's own threads get them as before.
     unsafe {
@@ -63,6 +76,8 @@ struct Watched {
     reported: u64,
     /// When the mark after it was last seen unfinished.
     unfinished_ns: u64,
+    /// How many marks were unfinished at the last look.
+    backlog: u64,
     gone: bool,
 }
 
@@ -103,6 +118,10 @@ impl Watcher {
                 continue;
             }
             shared.asleep.store(1, SeqCst);
+            // A doze ends soon enough by itself.
+            if pending == 0 {
+                progress.fences.heavy();
+            }
             let requested = self.process.ring.shared().requests.arm_dump.load(SeqCst) != 0;
             let unchanged = progress.lanes_version.load(SeqCst) == self.lanes_version
                 && self
@@ -132,6 +151,7 @@ impl Watcher {
                 lane,
                 reported: 0,
                 unfinished_ns: 0,
+                backlog: 0,
                 gone: false,
             }));
         }
@@ -141,10 +161,12 @@ impl Watcher {
     fn look_at(&mut self, watched: &mut Watched, began: u64) -> bool {
         let lane = &*watched.lane;
         let (before, newest) = (lane.completed.load(Relaxed), lane.announced.load(Acquire));
-        let looked = lane.using(&lane.querying, || {
-            // Marks end in order. A stuck lane takes one query, and a drained one two.
+        let looked = lane.using(&lane.querying, &self.process.progress.fences, || {
+            // Marks end in order, and the backlog changes slowly: guess from the last one, and
+            // stride outwards. Each query takes a lock that launches need.
             let (mut done, mut unfinished) = (before, newest + 1);
-            let (mut next, mut stride) = (before + 1, 1);
+            let (mut next, mut stride) =
+                (newest.saturating_sub(watched.backlog).max(before + 1), 1);
             while done + 1 < unfinished {
                 let asked_ns = now_ns();
                 // SAFETY: the event is ours, and the lane is neither parked nor dead.
@@ -156,11 +178,13 @@ impl Watcher {
                         break;
                     }
                 }
-                stride = (stride * 4).min(super::lane::LANE_MARKS);
-                next = match unfinished > newest {
-                    true => newest,
-                    false => (done + stride).min(done.midpoint(unfinished)),
+                let middle = done.midpoint(unfinished);
+                next = if done == next {
+                    (done + stride).min(middle)
+                } else {
+                    unfinished.saturating_sub(stride).max(middle)
                 };
+                stride = (stride * 2).min(super::lane::LANE_MARKS);
             }
             if self.process.progress.timing && !lane.dead.load(Relaxed) {
                 (before + 1..=done).for_each(|mark| self.report_timing(lane, mark));
@@ -169,6 +193,7 @@ impl Watcher {
         });
         let Some(done) = looked else { return false };
         lane.completed.store(done, Release);
+        watched.backlog = newest - done;
         if done == before || (self.report(watched) && done < newest) {
             watched.unfinished_ns = began;
         }
@@ -236,7 +261,9 @@ impl Watcher {
     fn retire(&self, lane: &Arc<Lane>) {
         let progress = &self.process.progress;
         // A call that raced with the closing of its stream may still be marking.
-        let unused = lane.parked.fetch_add(1, SeqCst) == 0 && !lane.marking.load(SeqCst);
+        let was_free = lane.parked.fetch_add(1, SeqCst) == 0;
+        progress.fences.heavy();
+        let unused = was_free && !lane.marking.load(SeqCst);
         let mut events = lock(&progress.events);
         if let (true, false, Some((_, spare))) = (
             unused,

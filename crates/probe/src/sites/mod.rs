@@ -65,7 +65,9 @@ impl Sites {
             .capture(python.map_or(0, |python| python.interpreter), writer);
         let own = python.map_or(0, Python::stack_hash);
         // Older PyTorch does not name its workers.
-        let borrows = self.is_autograd_worker || (own == 0 && stack.in_torch);
+        self.is_autograd_worker |=
+            own == 0 && stack.in_torch_bindings && python.is_some_and(Python::is_running);
+        let borrows = self.is_autograd_worker;
         let borrowed = if borrows {
             shared.backward_hash.load(Acquire)
         } else {

@@ -18,7 +18,8 @@ const MOST_STACKS: usize = 4096;
 pub struct Stack {
     pub hash: u64,
     pub return_addresses: Vec<u64>,
-    pub in_torch: bool,
+    in_torch: bool,
+    pub in_torch_bindings: bool,
     /// The address and value of each word that the unwinding read, in order.
     words: Vec<(usize, usize)>,
 }
@@ -36,6 +37,8 @@ pub struct NativeStacks {
     /// Gives the frame pointer's register an address, like the other words.
     frame_pointer: Box<usize>,
     unknown: Stack,
+    /// The first stack through PyTorch is unwound whole, to learn what sort of thread this is.
+    has_seen_torch: bool,
 }
 
 impl NativeStacks {
@@ -47,6 +50,7 @@ impl NativeStacks {
             forks: FxHashMap::default(),
             frame_pointer: Box::new(0),
             unknown: Stack::default(),
+            has_seen_torch: false,
         }
     }
 
@@ -101,7 +105,10 @@ impl NativeStacks {
             self.forks.clear();
             fork = (ROOT, 0, sp);
         }
-        self.forks.insert(fork, self.stacks.len() as u32);
+        let is_one_off = stack.in_torch && !std::mem::replace(&mut self.has_seen_torch, true);
+        if !is_one_off {
+            self.forks.insert(fork, self.stacks.len() as u32);
+        }
         self.stacks.push(stack);
         self.stacks.len() - 1
     }
@@ -123,6 +130,11 @@ impl NativeStacks {
                 stack.return_addresses.push(pc as u64);
                 stack.hash = mix(stack.hash, pc as u64 ^ found.module_hash);
                 stack.in_torch |= found.in_torch;
+                stack.in_torch_bindings |= found.in_torch_bindings;
+            }
+            // Under Python, PyTorch's dozens of frames tell nothing, and checking them is most of a launch's cost.
+            if found.in_torch && interpreter != 0 && self.has_seen_torch {
+                break;
             }
             let Some(rule) = found.rule else { break };
             let base = match rule.base {

@@ -155,6 +155,10 @@ impl Python {
         }
     }
 
+    pub fn is_running(&self) -> bool {
+        (self.is_initialized)() != 0
+    }
+
     /// Innermost first.
     #[inline(always)]
     pub fn frames(&self) -> impl Iterator<Item = Frame> {
@@ -164,7 +168,7 @@ impl Python {
             Some(read::<usize>(object + field)).filter(|&next| next != 0)
         };
         // Finalization frees the frames of daemon threads, and clears this flag first.
-        let state = ((self.is_initialized)() != 0).then(|| (self.thread_state)());
+        let state = self.is_running().then(|| (self.thread_state)());
         let top = state.filter(|&state| state != 0).and_then(|state| {
             let first = follow(state, layout.top_frame.0)?;
             layout

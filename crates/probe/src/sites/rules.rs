@@ -34,6 +34,7 @@ pub struct Found {
     pub module_hash: u64,
     pub in_probe: bool,
     pub in_torch: bool,
+    pub in_torch_bindings: bool,
 }
 
 #[derive(Default)]
@@ -76,7 +77,10 @@ impl Rules {
             rule: module.rule_at(address, interpreter),
             module_hash: hash_bytes(module.bias as u64, &module.path),
             in_probe: module.segment_at(module_at as *const () as usize).is_some(),
-            in_torch: module.path.ends_with(b"/libtorch_python.so"),
+            in_torch: [&b"/libtorch_cuda.so"[..], b"/libtorch_cpu.so"]
+                .iter()
+                .any(|name| module.path.ends_with(name)),
+            in_torch_bindings: module.path.ends_with(b"/libtorch_python.so"),
         };
         if self.described_modules.contains(&found.module_hash) || module.describe(writer) {
             self.described_modules.insert(found.module_hash);

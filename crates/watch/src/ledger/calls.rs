@@ -1,7 +1,7 @@
 //! What each kind of call changes in the ledger.
 
 use super::{Ledger, Observer};
-use cuwhy_recording::{Argument, Call, Escape, Shape, StreamRole};
+use cuwhy_recording::{Argument, Call, Escape, Shape, StreamRole, Work};
 use cuwhy_ring::{self as ring, APIS, CallRecord, Kind, NOT_READY, SUCCESS};
 use zerocopy::FromBytes;
 
@@ -101,12 +101,23 @@ impl Ledger {
             Kind::Alloc => self.memory.allocated(call),
             _ if call.captured => self.graphs.add_node(call, arguments),
             kind if kind.queues_work() => {
-                if kind == Kind::Launch {
-                    self.launched(call);
-                }
+                let loaded_ns = if kind == Kind::Launch {
+                    self.launched(call)
+                } else {
+                    0
+                };
                 let graph = (kind == Kind::GraphLaunch).then(|| self.graphs.replayed(call.object));
                 self.process.counts.replays += u64::from(graph.is_some());
-                return self.queues.push(call, record, arguments, graph);
+                return self.queues.push(
+                    Work {
+                        call: *call,
+                        arguments,
+                        loaded_ns,
+                        ..Work::default()
+                    },
+                    record,
+                    graph,
+                );
             }
             Kind::GraphNode => self.graphs.add_node(call, arguments),
             Kind::GraphCopy | Kind::GraphEmbed | Kind::GraphEdit | Kind::GraphDestroy => {
@@ -114,11 +125,19 @@ impl Ledger {
             }
             Kind::EventRecord => self.queues.record_event(call),
             Kind::EventWait => self.queues.wait_for_event(call),
-            Kind::EventDestroy => self.queues.forget_event(call.object),
+            Kind::EventDestroy => {
+                self.queues.forget_event(call.object);
+                self.contexts.event_destroyed(call.object);
+            }
             kind if kind.is_sync() || kind.is_poll() => self.queues.synchronized(call),
             Kind::HostAlloc => self.memory.allocated(call),
             Kind::Free | Kind::AsyncFree => self.memory.freed(call),
-            Kind::FindKernel => self.contexts.found_kernel(call),
+            Kind::EventCreate => self.contexts.event_created(call),
+            // A library's kernel is only named here, and loaded at its first use.
+            Kind::FindKernel if call.api == ring::ApiId::cuLibraryGetKernel as u16 => {}
+            Kind::FindKernel | Kind::PrepareKernel => {
+                self.contexts.use_kernel(call);
+            }
             Kind::StreamCreate => self.queues.stream_created(call),
             Kind::StreamDestroy => self.queues.stream_destroyed(record.stream, call.start_ns),
             Kind::PeerAccess => {
@@ -135,9 +154,14 @@ impl Ledger {
         false
     }
 
-    fn launched(&mut self, launch: &Call) {
+    /// Returns when the kernel was loaded.
+    fn launched(&mut self, launch: &Call) -> u64 {
         self.process.counts.launches += 1;
-        self.contexts.launched(launch);
+        self.note_escape(launch);
+        self.contexts.use_kernel(launch)
+    }
+
+    fn note_escape(&mut self, launch: &Call) {
         let Some(capture) = self.graphs.capture_by(launch.thread) else {
             return;
         };

@@ -2,7 +2,7 @@
 
 use cuwhy_recording::Call;
 use cuwhy_ring::{APIS, ApiId, CallRecord, Operand};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 const MOST_ENTRIES: usize = 1 << 16;
 
@@ -17,10 +17,9 @@ pub struct Contexts {
     by_handle: FxHashMap<u64, Context>,
     primaries: FxHashMap<u64, u64>,
     made: u32,
-    /// Context and kernel.
-    launched: FxHashSet<(u32, u64)>,
-    /// The contexts in whose modules a kernel was found.
-    homes: FxHashMap<u64, Vec<Context>>,
+    /// By context and kernel.
+    loaded: FxHashMap<(u32, u64), u64>,
+    events: FxHashMap<u64, Context>,
 }
 
 impl Contexts {
@@ -65,49 +64,47 @@ impl Contexts {
         let Some(old) = self.by_handle.remove(&handle) else {
             return;
         };
-        self.launched.retain(|&(context, _)| context != old.number);
-        self.homes
-            .values_mut()
-            .for_each(|homes| homes.retain(|home| home.number != old.number));
+        self.loaded.retain(|&(context, _), _| context != old.number);
+        self.events.retain(|_, home| home.number != old.number);
         // A primary context comes back under the same handle.
         if self.primaries.values().any(|&primary| primary == handle) {
             self.entry(handle).device = old.device;
         }
     }
 
-    pub fn launched(&mut self, launch: &Call) {
-        if self.launched.len() == MOST_ENTRIES {
-            self.launched.clear();
+    /// When the kernel was first used in the call's context, by this call if by no earlier one.
+    pub fn use_kernel(&mut self, call: &Call) -> u64 {
+        if self.loaded.len() == MOST_ENTRIES {
+            self.loaded.clear();
         }
-        self.launched.insert((launch.context, launch.object));
+        *self
+            .loaded
+            .entry((call.context, call.object))
+            .or_insert(call.start_ns)
     }
 
-    pub fn has_launched(&self, call: &Call) -> bool {
-        call.object != 0 && self.launched.contains(&(call.context, call.object))
+    pub fn has_loaded(&self, call: &Call) -> bool {
+        call.object != 0 && self.loaded.contains_key(&(call.context, call.object))
     }
 
-    pub fn found_kernel(&mut self, call: &Call) {
-        if self.homes.len() == MOST_ENTRIES {
-            self.homes.clear();
+    pub fn event_created(&mut self, call: &Call) {
+        if self.events.len() == MOST_ENTRIES {
+            self.events.clear();
         }
-        let homes = self.homes.entry(call.object).or_default();
-        // A library's kernel runs in any context, which number 0 stands for.
-        let in_module = call.api == ApiId::cuModuleGetFunction as u16;
-        let number = if in_module { call.context } else { 0 };
-        if homes.iter().all(|home| home.number != number) {
-            homes.push(Context {
-                number,
+        self.events.insert(
+            call.object,
+            Context {
+                number: call.context,
                 device: call.device,
-            });
-        }
+            },
+        );
     }
 
-    /// The context of a launch's kernel, where that is never the launch's own.
-    pub fn foreign_home(&self, launch: &Call) -> Option<Context> {
-        let homes = self.homes.get(&launch.kernel()?)?;
-        let elsewhere = homes
-            .iter()
-            .all(|home| home.number != 0 && home.number != launch.context);
-        homes.first().copied().filter(|_| elsewhere)
+    pub fn event_destroyed(&mut self, event: u64) {
+        self.events.remove(&event);
+    }
+
+    pub fn of_event(&self, event: u64) -> Option<Context> {
+        self.events.get(&event).copied()
     }
 }

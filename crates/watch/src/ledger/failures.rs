@@ -1,6 +1,7 @@
 //! Failed calls, each with what the program did next.
 
 use super::Ledger;
+use super::contexts::Context;
 use cuwhy_recording::{Call, Counts, Failure, Foreign, KernelLimits, Kind, SUCCESS};
 use cuwhy_ring::{CallRecord, EXITING, is_fault};
 
@@ -78,6 +79,7 @@ impl Ledger {
         if is_fault(call.result) {
             return self.fault_surfaced(call, record.sequence, log);
         }
+        let function_home = self.contexts.get(limits.kernel_context);
         let same = |failure: &Failure| {
             let first = &failure.first;
             (first.api, first.result, first.site) == (call.api, call.result, call.site)
@@ -92,7 +94,7 @@ impl Ledger {
                     static_shared_bytes: limits.static_shared_bytes,
                     max_dynamic_shared_bytes: limits.max_dynamic_shared_bytes,
                 }),
-                ..self.circumstances(call)
+                ..self.circumstances(call, function_home)
             };
             let failures = &mut self.failures;
             let half = MOST_FAILURES / 2;
@@ -122,7 +124,7 @@ impl Ledger {
         }
     }
 
-    fn circumstances(&self, call: &Call) -> Failure {
+    fn circumstances(&self, call: &Call, function_home: Context) -> Failure {
         let uses_memory = matches!(
             call.kind,
             Kind::Copy | Kind::BlockingCopy | Kind::Work | Kind::Free | Kind::AsyncFree
@@ -140,10 +142,12 @@ impl Ledger {
             .stream(call.stream)
             .map(|stream| ("stream", stream.context, stream.device)))
         .into_iter()
+        .chain([("function", function_home.number, function_home.device)])
         .chain(
             self.contexts
-                .foreign_home(call)
-                .map(|home| ("function", home.number, home.device)),
+                .of_event(call.object)
+                .filter(|_| call.kind == Kind::EventRecord)
+                .map(|home| ("event", home.number, home.device)),
         )
         .chain(device_memory.map(|found| ("memory", found.made.context, found.made.device)));
         let foreign = owners.filter(|&(_, context, _)| context != call.context && context != 0);

@@ -185,7 +185,7 @@ impl Ledger {
         );
         Some(Wait {
             awaits: awaits.then(|| self.queues.event(call.object)).flatten(),
-            first_use: call.kind.names_kernel() && !self.contexts.has_launched(&call),
+            first_use: call.kind.names_kernel() && !self.contexts.has_loaded(&call),
             call,
         })
     }

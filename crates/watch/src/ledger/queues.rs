@@ -2,7 +2,7 @@
 
 use super::contexts::Context;
 use super::graphs::SharedGraph;
-use cuwhy_recording::{Argument, Call, GpuSpan, Graph, Point, Queue, Stream, StreamRole, Work};
+use cuwhy_recording::{Call, GpuSpan, Graph, Point, Queue, Stream, StreamRole, Work};
 use cuwhy_ring::*;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, VecDeque};
@@ -204,13 +204,8 @@ impl Queues {
     }
 
     /// Returns false for work that can't be followed.
-    pub fn push(
-        &mut self,
-        call: &Call,
-        record: &CallRecord,
-        arguments: Vec<Argument>,
-        graph: Option<SharedGraph>,
-    ) -> bool {
+    pub fn push(&mut self, work: Work, record: &CallRecord, graph: Option<SharedGraph>) -> bool {
+        let call = &work.call;
         let Some(lane) = self.lanes.get_mut(&record.lane) else {
             return false;
         };
@@ -242,11 +237,9 @@ impl Queues {
         lane.last_sequence = lane.last_sequence.max(sequence);
         let id = graph.as_ref().map(|graph| graph.id);
         let work = Work {
-            call: *call,
-            arguments,
             graph: id,
             unsure: sequence == 0,
-            awaits: None,
+            ..work
         };
         items.push_back(Item {
             graph,
