@@ -2,7 +2,6 @@
 # The runtime's checks on a real GPU, which may be in a machine that has no Rust.
 #   gpu.sh build DIR   puts the test, example and benchmark binaries in DIR
 #   gpu.sh run DIR     runs them: each test in its own process, the benchmark, compute-sanitizer
-#   gpu.sh kernels     remakes kernels/samples.ptx with $NVCC or nvcc
 set -euo pipefail
 crate=$(cd "$(dirname "$0")" && pwd)
 eight_threads=tests::gpu::eight_threads_convert_exactly_on_two_workers
@@ -42,15 +41,7 @@ run() {
   return "$failed"
 }
 
-# PTX 8.0 loads on every driver from CUDA 12.0 on. ptxas proves that nothing newer is in it.
-kernels() {
-  local nvcc=${NVCC:-nvcc} ptx=$crate/kernels/samples.ptx
-  "$nvcc" -ptx -arch=compute_75 -o "$ptx" "$crate/kernels/samples.cu"
-  sed -i 's/^\.version .*/.version 8.0/' "$ptx"
-  "$nvcc" -cubin -arch=sm_75 -o /dev/null "$ptx"
-}
-
 case "${1:-} $#" in
-  "build 2" | "run 2" | "kernels 1") "$@" ;;
-  *) sed -n '2,5s/^# //p' "$0" >&2 && exit 2 ;;
+  "build 2" | "run 2") "$@" ;;
+  *) sed -n '2,4s/^# //p' "$0" >&2 && exit 2 ;;
 esac

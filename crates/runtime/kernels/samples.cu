@@ -1,4 +1,4 @@
-// The kernels of the examples, the tests and the benchmark. `gpu.sh kernels` makes samples.ptx.
+// The kernels of the examples, the tests and the benchmark. `.ci/kernels make` makes samples.ptx.
 
 typedef unsigned long long u64;
 

@@ -1,0 +1,26 @@
+//! A list of words, one a line.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+
+/// The words in order, without blank lines, repeats or the spaces around them.
+pub fn read(path: &Path) -> Result<Vec<Vec<u8>>> {
+    let (mut words, mut seen) = (Vec::new(), HashSet::new());
+    for (number, line) in super::lines(path)? {
+        let word = line.trim_ascii();
+        if let Some(&control) = word.iter().find(|byte| byte.is_ascii_control()) {
+            let (path, control) = (path.display(), char::from(control));
+            bail!(
+                "{path}, line {number}: a word holds {control:?}; save one word a line, \
+                 as UTF-8 or as UTF-16 with a byte order mark"
+            );
+        }
+        if !word.is_empty() && seen.insert(word.to_vec()) {
+            words.push(word.to_vec());
+        }
+    }
+    ensure!(!words.is_empty(), "{} has no words", path.display());
+    Ok(words)
+}

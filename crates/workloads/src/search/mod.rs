@@ -1,0 +1,199 @@
+//! Every occurrence of each of many words in a stream of bytes, overlaps included.
+
+mod automaton;
+mod scan;
+
+use std::io::Read;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use cuwhy_runtime::{Buffer, Device, Error, Handle, Job, Result};
+
+use self::automaton::Automaton;
+use self::scan::{STEP, Tables};
+use crate::devices;
+
+/// A good size for the pieces of [`Searcher::count`]. [`Searcher::find`] takes up to 16 bytes of
+/// memory for each byte of a piece, so it suits smaller ones.
+pub const PIECE_BYTES: usize = 64 << 20;
+/// The kernels' offsets have 32 bits.
+const MAX_PIECE_BYTES: usize = 1 << 30;
+/// It is in no word, so it can stand before and after the text.
+const SEPARATOR: u8 = b'\n';
+
+/// What counts as an occurrence.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// ASCII letters match in either case.
+    pub ignore_case: bool,
+    /// The bytes on both sides are not ASCII letters, digits, `_` or outside ASCII.
+    pub whole_words: bool,
+}
+
+/// An occurrence of a word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct Match {
+    /// The offset of its first byte in the text.
+    pub offset: u64,
+    /// The word's index in the list.
+    pub word: usize,
+}
+
+/// A part of a text, from [`Searcher::pieces`]. A clone that you keep stays on its device, and the
+/// next search of it copies nothing.
+#[derive(Clone, Debug)]
+pub struct Piece {
+    /// `context` bytes of the text before, the piece's own bytes, and separators up to a whole step.
+    bytes: Arc<Buffer<u8>>,
+    context: usize,
+    offset: u64,
+}
+
+/// A list of words, prepared for some devices.
+pub struct Searcher {
+    devices: Vec<Device>,
+    automaton: Automaton,
+    tables: Arc<Tables>,
+    words: usize,
+    /// The longest word and the byte before it, in whole steps.
+    context: usize,
+}
+
+impl Searcher {
+    /// Prepares `words`, which are not empty and hold no line feed.
+    ///
+    /// `sample` is some text like the one to search, such as its beginning. It decides what a GPU
+    /// keeps in its fastest memory, and never changes a result.
+    pub fn new(
+        devices: &[Device],
+        words: &[impl AsRef<[u8]>],
+        options: Options,
+        sample: &[u8],
+    ) -> Result<Self> {
+        let words: Vec<_> = words.iter().map(AsRef::as_ref).collect();
+        let automaton = Automaton::new(&words, options, sample)?;
+        let longest = words.iter().map(|word| word.len()).max().unwrap_or(0);
+        let context = (longest + 1).next_multiple_of(STEP);
+        Ok(Self {
+            devices: devices.to_vec(),
+            tables: Arc::new(Tables::new(devices, &automaton, context)?),
+            automaton,
+            words: words.len(),
+            context,
+        })
+    }
+
+    /// Reads `text` into pinned memory as it is asked for, about `piece_bytes` at a time.
+    pub fn pieces(
+        &self,
+        mut text: impl Read,
+        piece_bytes: usize,
+    ) -> impl Iterator<Item = Result<Piece>> {
+        let own = piece_bytes.clamp(1, MAX_PIECE_BYTES).next_multiple_of(STEP);
+        let (context, mut before) = (self.context, vec![SEPARATOR; self.context]);
+        let mut read_piece = move |offset| {
+            let mut bytes = Buffer::zeroed(devices::home(&self.devices)?, context + own);
+            let room = bytes.overwrite()?;
+            room[..context].copy_from_slice(&before);
+            let read = devices::fill(&mut text, &mut room[context..])?;
+            before.copy_from_slice(&room[read..][..context]);
+            // A word is reported at the byte after it, so the last piece gets a separator or more.
+            let len = context + (read + 1).next_multiple_of(STEP).min(own);
+            room[context + read..len].fill(SEPARATOR);
+            bytes.truncate(len)?;
+            let bytes = Arc::new(bytes);
+            Ok((
+                Piece {
+                    bytes,
+                    context,
+                    offset,
+                },
+                read == own,
+            ))
+        };
+        let mut next_offset = Some(0);
+        std::iter::from_fn(move || {
+            Some(read_piece(next_offset.take()?).map(|(piece, is_full)| {
+                next_offset = is_full.then_some(piece.offset + own as u64);
+                piece
+            }))
+        })
+    }
+
+    fn start<R: Send + 'static>(
+        &self,
+        turn: usize,
+        piece: Piece,
+        body: impl FnOnce(&Job, &Tables, &Piece) -> Result<R> + Send + 'static,
+    ) -> Result<Handle<R>> {
+        if piece.context != self.context {
+            return Err(Error::other("the piece was read for another list of words"));
+        }
+        let (device, tables) = (&self.devices[turn], self.tables.clone());
+        piece.bytes.prefetch(device)?;
+        let job = device.job("search a piece");
+        Ok(job.submit(move |job| body(job, &tables, &piece)))
+    }
+
+    /// How often each word occurs, in the list's order.
+    pub fn count(&self, pieces: impl IntoIterator<Item = Result<Piece>>) -> Result<Vec<u64>> {
+        let counters = |device| Arc::new(Mutex::new(self.tables.counters(device)));
+        let visits: Vec<_> = self.devices.iter().map(counters).collect();
+        let start = |turn: usize, piece| {
+            let visits = visits[turn].clone();
+            self.start(turn, piece, move |job, tables, piece| {
+                let mut visits = visits.lock().unwrap_or_else(PoisonError::into_inner);
+                tables.count(job, &piece.bytes, &mut visits)
+            })
+        };
+        devices::stream(&self.devices, pieces, start, Ok)?;
+        let mut counts = vec![0; self.words];
+        for visits in visits {
+            let visits = visits.lock().unwrap_or_else(PoisonError::into_inner);
+            self.automaton.add_counts(visits.read()?, &mut counts);
+        }
+        Ok(counts)
+    }
+
+    /// Gives every occurrence to `emit`, by offset and then in the list's order.
+    pub fn find(
+        &self,
+        pieces: impl IntoIterator<Item = Result<Piece>>,
+        mut emit: impl FnMut(Match) -> Result<()> + Send,
+    ) -> Result<()> {
+        const SORT_BATCH: usize = 4096;
+        let start = |turn, piece| {
+            self.start(turn, piece, |job, tables, piece| {
+                Ok((piece.offset, tables.find(job, &piece.bytes)?))
+            })
+        };
+        // Words are found by their ends. They wait here until no later one can start before them.
+        let mut waiting = Vec::new();
+        let mut release = |waiting: &mut Vec<Match>, before: u64| {
+            waiting.sort_unstable();
+            let ready = waiting.partition_point(|found| found.offset < before);
+            waiting.drain(..ready).try_for_each(&mut emit)
+        };
+        let context = self.context as u64;
+        let finish = |(piece_offset, mut ends): (u64, Buffer<[u32; 2]>)| {
+            let ends = ends.write()?;
+            ends.sort_unstable();
+            let mut sort_at = SORT_BATCH;
+            for &mut [end, state] in ends {
+                let end = piece_offset + u64::from(end) - context;
+                for pattern in self.automaton.patterns_at(state) {
+                    let offset = end - pattern.len as u64;
+                    waiting.extend(pattern.words.iter().map(|&word| Match { offset, word }));
+                }
+                if waiting.len() >= sort_at {
+                    release(&mut waiting, end.saturating_sub(context))?;
+                    sort_at = SORT_BATCH.max(2 * waiting.len());
+                }
+            }
+            Ok(())
+        };
+        devices::stream(&self.devices, pieces, start, finish)?;
+        release(&mut waiting, u64::MAX)
+    }
+}
