@@ -14,6 +14,8 @@ pub enum Owner {
     User,
 }
 
+/// A launch passes through one stub, and perhaps its wrapper.
+const MOST_STUBS: usize = 8;
 const PLATFORM_MODULES: &[&str] = &[
     "libcuda.so",
     "libcudart",
@@ -266,6 +268,9 @@ impl<'a> Stack<'a> {
             .and_then(|kernel| process.symbols.kernels.get(&kernel));
         let kernel = kernel.map(|kernel| short_name(&kernel.demangled));
         let last = |name: &str| name.rsplit("::").next().map(str::to_string);
+        let functions = stack.frames().filter_map(|frame| frame.function.as_deref());
+        let stubs = functions.filter(|function| function.contains("_device_stub_"));
+        let stubs: Vec<&str> = stubs.take(MOST_STUBS).collect();
         let mut after_stub = false;
         for (frame, owner) in stack
             .frames
@@ -278,9 +283,7 @@ impl<'a> Stack<'a> {
                     *kernel == function || (after_stub && last(kernel) == last(&function))
                 }
                 // A kernel that is still being loaded has no name yet, but its stub has it.
-                None => {
-                    after_stub && stack_stub_names(&process.symbols.stack(call.site), &function)
-                }
+                None => after_stub && stub_names(&stubs, &function),
             };
             after_stub |= function.contains("_device_stub_");
             if is_named_so {
@@ -376,16 +379,15 @@ impl<'a> Stack<'a> {
 }
 
 /// Whether a launch stub in the stack is the one for `function`.
-fn stack_stub_names(frames: &[&Frame], function: &str) -> bool {
+fn stub_names(stubs: &[&str], function: &str) -> bool {
     let name = function.rsplit("::").next().unwrap_or(function);
     let (mangled, plain) = (
         format!("{}{name}", name.len()),
         format!("_device_stub_{name}"),
     );
-    let mut stubs = frames.iter().filter_map(|frame| frame.function.as_deref());
-    stubs.any(|stub| {
-        stub.contains("_device_stub_") && (stub.contains(&mangled) || stub.contains(&plain))
-    })
+    stubs
+        .iter()
+        .any(|stub| stub.contains(&mangled) || stub.contains(&plain))
 }
 
 fn locate(frame: &Frame) -> Location {

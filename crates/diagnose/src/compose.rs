@@ -5,6 +5,8 @@ use crate::words::{self, seconds};
 use crate::{About, Certainty, Finding, Label, Location};
 use cuwhy_recording::{Call, Process};
 
+const MOST_BINARIES: usize = 32;
+
 impl Finding {
     /// A `likely` error, with its code's general advice.
     pub(crate) fn new(about: &About, process: &Process, summary: String) -> Finding {
@@ -96,6 +98,7 @@ impl Finding {
             .binaries
             .iter()
             .filter(|binary| !binary.native_on.contains(id))
+            .take(MOST_BINARIES)
         {
             let listed = |what: &str, targets: &[String]| match targets {
                 [] => format!("no {what}"),

@@ -17,7 +17,7 @@ pub enum Certainty {
     Likely,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Location {
     pub file: Option<String>,
     pub line: Option<u32>,

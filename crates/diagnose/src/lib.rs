@@ -36,6 +36,9 @@ impl Scene<'_> {
     }
 }
 
+/// No report is read beyond these.
+const MOST_FINDINGS: usize = 4096;
+
 /// The root cause comes first.
 pub fn diagnose(recording: &Recording) -> Vec<Finding> {
     let run = &recording.run;
@@ -54,6 +57,7 @@ pub fn diagnose(recording: &Recording) -> Vec<Finding> {
             .any(|rule| is_ignored(finding, rule))
     });
     findings.sort_by_key(|finding| (finding.severity, finding.span_ns.map(|(from, _)| from)));
+    findings.truncate(MOST_FINDINGS);
     findings
 }
 

@@ -167,9 +167,14 @@ pub fn gpu_name(device: Option<u16>) -> String {
 
 /// The first few of a list, and how many more there are.
 pub fn some_of(items: impl IntoIterator<Item = String>, most: usize) -> String {
-    let items: Vec<String> = items.into_iter().collect();
-    let shown = items[..items.len().min(most)].join(", ");
-    match items.len().saturating_sub(most) {
+    let mut items = items.into_iter().fuse();
+    let shown = items.by_ref().take(most).collect::<Vec<_>>().join(", ");
+    // Naming an item can take a look at its stack.
+    let more = match items.size_hint() {
+        (least, Some(most)) if least == most => least,
+        _ => items.count(),
+    };
+    match more {
         0 => shown,
         more => format!("{shown} and {} more", number(more as u64)),
     }

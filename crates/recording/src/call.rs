@@ -72,6 +72,13 @@ impl Call {
     }
 }
 
+impl Argument {
+    /// Its parameter as people count, from 1.
+    pub fn ordinal(&self) -> u32 {
+        u32::from(self.parameter) + 1
+    }
+}
+
 impl Shape {
     pub fn threads_per_block(&self) -> u64 {
         product(self.block)

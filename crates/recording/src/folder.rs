@@ -151,7 +151,7 @@ pub fn open(path: &Path) -> Result<Opened, Error> {
     });
     files.insert(0, path.join(RUN_FILE));
     for (index, file) in files.into_iter().enumerate() {
-        let read = fs::read(&file).map_err(Error::from).and_then(|bytes| {
+        let read = read_file(&file).and_then(|bytes| {
             if index == 0 {
                 opened.recording.run = decode_run(&bytes)?;
                 return Ok(true);
@@ -173,8 +173,11 @@ pub fn open(path: &Path) -> Result<Opened, Error> {
 }
 
 pub fn decode_run(bytes: &[u8]) -> Result<Run, Error> {
-    let manifest: serde_json::Value = serde_json::from_slice(bytes).map_err(|error| {
-        let ours = bytes.starts_with(format!(r#"{{"format":"{FORMAT}""#).as_bytes());
+    let mut json = bytes.to_vec();
+    crate::limits::survey(&mut json);
+    let manifest: serde_json::Value = serde_json::from_slice(&json).map_err(|error| {
+        let opening = format!(r#"{{"format":"{FORMAT}""#).into_bytes();
+        let ours = bytes.starts_with(&opening) || opening.starts_with(bytes);
         match (ours, error.is_eof()) {
             (true, true) => Error::Cut,
             (true, false) => damaged(error),
@@ -183,11 +186,20 @@ pub fn decode_run(bytes: &[u8]) -> Result<Run, Error> {
     })?;
     match manifest["version"].as_u64() {
         _ if manifest["format"] != FORMAT => Err(Error::Foreign),
+        Some(0) => Err(damaged("its version is 0")),
         Some(newer) if newer > VERSION.into() => Err(Error::Newer(newer)),
         _ => Ok(serde_json::from_value::<Manifest<Run>>(manifest)
             .map_err(damaged)?
             .run),
     }
+}
+
+/// A pipe or a device might never end.
+fn read_file(path: &Path) -> Result<Vec<u8>, Error> {
+    if !fs::metadata(path)?.is_file() {
+        return Err(Error::Foreign);
+    }
+    Ok(fs::read(path)?)
 }
 
 fn entries(path: &Path) -> Result<Vec<PathBuf>, Error> {

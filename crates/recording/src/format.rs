@@ -1,6 +1,7 @@
 //! A process file: magic, version, and then sections, each a tag, a length and a zstd frame with
 //! a checksum. The evidence comes first, as JSON, so a cut file loses only history.
 
+use crate::limits::{self, MOST_CONTAINERS_PER_BYTE, MOST_UNPACKED_PER_BYTE};
 use crate::{Call, Process};
 use std::io::{self, Read, Write};
 
@@ -10,8 +11,6 @@ const EVIDENCE: u8 = 1;
 const HISTORY: u8 = 2;
 const END: u8 = 3;
 const CALLS_PER_SECTION: usize = 8192;
-/// Real sections pack far less tightly than this, so a small file can't ask for much memory.
-const MOST_UNPACKED_PER_BYTE: u64 = 500;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -43,30 +42,29 @@ pub(crate) fn damaged(cause: impl ToString) -> Error {
 
 pub fn encode_process(process: &Process) -> io::Result<Vec<u8>> {
     let mut file = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
-    write_section(&mut file, EVIDENCE, &serde_json::to_vec(process)?)?;
+    let mut json = serde_json::to_vec(process)?;
+    let least_bytes = limits::survey(&mut json).div_ceil(MOST_CONTAINERS_PER_BYTE);
+    write_section(&mut file, EVIDENCE, &json, least_bytes)?;
     for calls in process.history.chunks(CALLS_PER_SECTION) {
         write_section(
             &mut file,
             HISTORY,
             &postcard::to_allocvec(calls).map_err(io::Error::other)?,
+            0,
         )?;
     }
-    write_section(&mut file, END, &[])?;
+    write_section(&mut file, END, &[], 0)?;
     Ok(file)
 }
 
-fn write_section(file: &mut Vec<u8>, tag: u8, plain: &[u8]) -> io::Result<()> {
+fn write_section(file: &mut Vec<u8>, tag: u8, plain: &[u8], least_bytes: usize) -> io::Result<()> {
     let mut encoder = zstd::Encoder::new(Vec::new(), 1)?;
     encoder.include_checksum(true)?;
     encoder.write_all(plain)?;
     let mut packed = encoder.finish()?;
     // Padding keeps even the most repetitive section within what a reader will unpack.
-    packed.resize(
-        packed
-            .len()
-            .max(plain.len().div_ceil(MOST_UNPACKED_PER_BYTE as usize)),
-        0,
-    );
+    let least_bytes = least_bytes.max(plain.len().div_ceil(MOST_UNPACKED_PER_BYTE));
+    packed.resize(packed.len().max(least_bytes), 0);
     file.push(tag);
     file.extend(
         u32::try_from(packed.len())
@@ -89,8 +87,9 @@ pub fn decode_process(file: &[u8]) -> Result<(Process, bool), Error> {
         0 => return Err(damaged("its version is 0")),
         newer => return Err(Error::Newer(newer.into())),
     }
-    let mut process: Process = match read_section(&mut rest)? {
-        (EVIDENCE, json) => serde_json::from_slice(&json).map_err(damaged)?,
+    let unread = rest.len();
+    let mut process = match read_section(&mut rest)? {
+        (EVIDENCE, json) => decode_evidence(json, unread - rest.len())?,
         _ => return Err(damaged("its first section is not the evidence")),
     };
     loop {
@@ -108,11 +107,20 @@ pub fn decode_process(file: &[u8]) -> Result<(Process, bool), Error> {
     }
 }
 
+fn decode_evidence(mut json: Vec<u8>, packed_bytes: usize) -> Result<Process, Error> {
+    if limits::survey(&mut json).div_ceil(MOST_CONTAINERS_PER_BYTE) > packed_bytes {
+        return Err(damaged("its evidence holds more than its size warrants"));
+    }
+    let process = serde_json::from_slice(&json).map_err(damaged)?;
+    limits::check(&process)?;
+    Ok(process)
+}
+
 fn read_section(rest: &mut &[u8]) -> Result<(u8, Vec<u8>), Error> {
     let ([tag, length @ ..], body) = rest.split_first_chunk::<5>().ok_or(Error::Cut)?;
     let length = u32::from_le_bytes(*length);
     let (packed, after) = body.split_at_checked(length as usize).ok_or(Error::Cut)?;
-    let limit = u64::from(length) * MOST_UNPACKED_PER_BYTE;
+    let limit = u64::from(length) * MOST_UNPACKED_PER_BYTE as u64;
     let mut decoder = zstd::Decoder::with_buffer(packed)
         .map_err(damaged)?
         .single_frame();

@@ -16,6 +16,7 @@ mod dump_file;
 mod errors;
 mod folder;
 mod format;
+mod limits;
 mod machine;
 mod pending;
 mod process;

@@ -1,5 +1,6 @@
 //! Names and source lines, so that a recording reads the same on any machine.
 
+use crate::limits::{DEEPEST_STACK, MOST_STACK_BYTES};
 use std::collections::BTreeMap;
 
 evidence! {
@@ -74,11 +75,19 @@ impl Symbols {
             .map_or("a call that was not recorded", String::as_str)
     }
 
-    /// Innermost first.
+    /// Innermost first. A huge stack loses its outer frames.
     pub fn stack(&self, site: u64) -> Vec<&Frame> {
         let indices = self.sites.get(&site).into_iter().flatten();
+        let mut bytes = 0;
+        let fits = |frame: &&Frame| {
+            let names = [&frame.function, &frame.file, &frame.module];
+            bytes += names.into_iter().flatten().map(String::len).sum::<usize>();
+            bytes <= MOST_STACK_BYTES
+        };
         indices
+            .take(DEEPEST_STACK)
             .filter_map(|&index| self.frames.get(index as usize))
+            .take_while(fits)
             .collect()
     }
 

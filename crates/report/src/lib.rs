@@ -6,3 +6,5 @@ pub mod json;
 pub mod manual;
 pub mod perfetto;
 pub mod terminal;
+mod text;
+mod timeline;

@@ -1,30 +1,17 @@
 //! Findings as a compiler would print them.
 
+pub use crate::text::printable;
+
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use cuwhy_diagnose::words::{counted, number, place};
 use cuwhy_diagnose::{Certainty, Finding, Label, Severity};
 use cuwhy_recording::{Process, Recording};
-use std::borrow::Cow;
+
 use std::collections::BTreeMap;
 
 /// Labels that are further apart than this get a snippet each.
 const NEAR_LINES: u32 = 200;
 const MOST_CALLERS: usize = 4;
-
-/// Users' text, with all that a terminal would obey spelled out.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_unsafe =
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(is_unsafe) {
-        return text.into();
-    }
-    let spell = |c: char| match c {
-        '\t' => "    ".into(),
-        _ if is_unsafe(c) => c.escape_default().to_string(),
-        _ => c.to_string(),
-    };
-    text.chars().map(spell).collect::<String>().into()
-}
 
 pub fn finding(finding: &Finding, recording: &Recording, colour: bool) -> String {
     let process = recording

@@ -106,7 +106,7 @@ pub(crate) fn in_fault(process: &Process, fault: &Fault, suspects: &Suspects) ->
     );
     finding.say(format!(
         "argument {} holds {:#x}, within the {} that {} got from {}",
-        argument.parameter + 1,
+        argument.ordinal(),
         argument.value,
         bytes(memory.made.size),
         thread_name(process, memory.made.thread),

@@ -131,7 +131,7 @@ fn accuse(
         .filter(|argument| argument.parameter_bytes == 8);
     let nulls: Vec<String> = pointers
         .filter(|argument| argument.value == 0)
-        .map(|argument| (argument.parameter + 1).to_string())
+        .map(|argument| argument.ordinal().to_string())
         .collect();
     let is_users = !crate::blame::Stack::of(process, &first.work.call).is_through_library();
     if finding.code == "illegal-address" && is_users && !nulls.is_empty() {

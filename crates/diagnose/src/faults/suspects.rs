@@ -4,8 +4,9 @@ use crate::blame::location_of;
 use crate::dumped;
 use cuwhy_coredump::Kernel;
 use cuwhy_recording::{
-    Allocation, Argument, Fault, Kind, MILLISECOND, Pending, Process, Queue, Work,
+    Allocation, Argument, Fault, Kind, MILLISECOND, Pending, Process, Queue, StreamRole, Work,
 };
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 /// A query that begins this soon after the GPU stops still says "not ready": the least seen was
 /// 2 ms. So a view from within this time before the first failing query shows where it stopped.
@@ -39,13 +40,11 @@ impl<'a> Suspects<'a> {
                 location_of(process, &suspect.work.call),
             )
         };
-        let mut seen = Vec::new();
+        let mut seen = HashSet::new();
         let mut sites = rustc_hash::FxHashSet::default();
         suspects.all.retain(|suspect| {
-            let is_new = sites.insert((suspect.work.call.object, suspect.work.call.site))
-                && !seen.contains(&identity(suspect));
-            seen.extend(is_new.then(|| identity(suspect)));
-            is_new
+            sites.insert((suspect.work.call.object, suspect.work.call.site))
+                && seen.insert(identity(suspect))
         });
         match suspects.all[..] {
             [only] if only.work.call.kind == Kind::GraphLaunch => suspects.is_sure = false,
@@ -78,19 +77,29 @@ impl<'a> Suspects<'a> {
                     .chain([work])
                     .map(move |work| Suspect { work, queued })
             });
-        launches.flat_map(move |suspect| {
-            suspect.work.arguments.iter().filter_map(move |argument| {
-                Some((
-                    suspect,
-                    argument,
-                    fault
-                        .memory
-                        .iter()
-                        .find(|memory| memory.contains(argument.value))?,
-                ))
-            })
+        let arguments = launches.flat_map(|suspect| {
+            (suspect.work.arguments.iter()).map(move |argument| (suspect, argument))
+        });
+        let addresses = arguments.clone().map(|(_, argument)| argument.value);
+        let homes = homes(addresses.collect(), &fault.memory);
+        arguments.filter_map(move |(suspect, argument)| {
+            Some((suspect, argument, *homes.get(&argument.value)?))
         })
     }
+}
+
+/// The first allocation that holds each address.
+fn homes(mut addresses: BTreeSet<u64>, memory: &[Allocation]) -> BTreeMap<u64, &Allocation> {
+    let mut homes = BTreeMap::new();
+    for allocation in memory {
+        while let Some(&address) = addresses.range(allocation.made.object..).next()
+            && allocation.contains(address)
+        {
+            addresses.remove(&address);
+            homes.insert(address, allocation);
+        }
+    }
+    homes
 }
 
 fn from_dump<'a>(process: &Process, pending: &'a Pending, kernel: &Kernel) -> Suspects<'a> {
@@ -136,30 +145,28 @@ fn from_view<'a>(process: &'a Process, fault: &'a Fault) -> Suspects<'a> {
     let pending = &fault.pending;
     let is_timely = fault.asked_ns.saturating_sub(pending.view_ns) < NOTICE_NS;
     let stream_of = |queue: &Queue| process.streams.get(&queue.stream);
+    let contexts: BTreeSet<u32> = fault.contexts.iter().copied().collect();
+    let is_unplaced = contexts.iter().all(|&context| context == 0);
     let faulted = |queue: &&Queue| {
-        stream_of(queue).is_none_or(|stream| {
-            fault.contexts.contains(&stream.context)
-                || fault.contexts.iter().all(|&context| context == 0)
-        })
+        stream_of(queue).is_none_or(|stream| is_unplaced || contexts.contains(&stream.context))
     };
+    // A context's legacy stream is one side, and its blocking streams are the other.
+    let side_of = |queue: &Queue| {
+        let stream = stream_of(queue).filter(|stream| stream.role != StreamRole::NonBlocking)?;
+        Some((stream.context, stream.role == StreamRole::Legacy))
+    };
+    let mut oldest_heads = BTreeMap::new();
+    for queue in &pending.queues {
+        if let Some((side, head)) = side_of(queue).zip(queue.work.first()) {
+            let queued_ns = oldest_heads.entry(side).or_insert(u64::MAX);
+            *queued_ns = head.call.end_ns.min(*queued_ns);
+        }
+    }
     // A stream whose head waits for another's work was not running.
     let is_held = |queue: &Queue, head: &Work| {
-        let earlier = |other: &Queue| {
-            other
-                .work
-                .first()
-                .is_some_and(|first| first.call.end_ns <= head.call.start_ns)
-        };
-        let ordered = |other: &Queue| {
-            stream_of(queue)
-                .zip(stream_of(other))
-                .is_some_and(|(a, b)| a.is_ordered_with(b))
-        };
-        head.awaits.is_some()
-            || pending
-                .queues
-                .iter()
-                .any(|other| ordered(other) && earlier(other))
+        let other_side = side_of(queue).map(|(context, is_legacy)| (context, !is_legacy));
+        let oldest_ns = other_side.and_then(|side| oldest_heads.get(&side));
+        head.awaits.is_some() || oldest_ns.is_some_and(|&ns| ns <= head.call.start_ns)
     };
     let (mut all, mut doubt, mut is_sure) = (Vec::new(), None, true);
     for queue in pending.queues.iter().filter(faulted) {

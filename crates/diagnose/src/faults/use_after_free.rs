@@ -49,7 +49,7 @@ pub fn find(process: &Process, fault: &Fault, suspects: &Suspects) -> Option<Fin
     finding.label_call(process, &memory.made, "it was allocated here");
     finding.say(format!(
         "argument {} holds {:#x}, within the {} from {}",
-        argument.parameter + 1,
+        argument.ordinal(),
         argument.value,
         bytes(memory.made.size),
         call_at(process, &memory.made),

@@ -2,10 +2,14 @@
 
 use crate::Scene;
 use crate::words::{call_at, call_name, stream_name, thread_name, work_at, work_name};
-use cuwhy_recording::{Call, Kind, Point, Process, Queue, SECOND, Wait, Work};
+use cuwhy_recording::{Call, Kind, Point, Process, Queue, SECOND, Stream, StreamRole, Wait, Work};
+use rustc_hash::FxHashSet;
+use std::collections::BTreeMap;
 
 /// From about here a launch blocks because the driver's queue is full.
 const FULL_QUEUE: usize = 900;
+/// One wait's walk ends after this many steps, and no other begins once all have taken as many.
+const MOST_STEPS: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Why {
@@ -28,6 +32,7 @@ pub struct Stuck<'a> {
     pub why: Why,
     /// The oldest first.
     pub roots: Vec<Root<'a>>,
+    root_works: FxHashSet<*const Work>,
     /// The stretch in which nothing that it waits for has moved.
     pub since_ns: u64,
     pub until_ns: u64,
@@ -49,7 +54,7 @@ impl<'a> Root<'a> {
     }
 
     /// Launches of other threads that may have gone in ahead of this one.
-    pub fn rivals(&self) -> impl Iterator<Item = &Work> {
+    pub fn rivals(&self) -> impl Iterator<Item = &'a Work> + use<'a> {
         let call = &self.work.call;
         self.queue.work.iter().filter(move |other| {
             other.call.thread != call.thread && other.call.start_ns < call.end_ns
@@ -65,11 +70,67 @@ pub fn all_stuck<'a>(scene: Scene<'a>) -> Vec<Stuck<'a>> {
             process.dump.is_none() && fault.result != 0 && wait.call.start_ns > fault.seen_ns
         })
     });
-    waits.filter_map(|wait| follow(scene, wait)).collect()
+    let (index, mut steps) = (Index::of(scene), 0);
+    let mut all = Vec::new();
+    for wait in waits {
+        all.extend(follow(&index, wait, &mut steps));
+        if steps > MOST_STEPS {
+            break;
+        }
+    }
+    all
 }
 
-fn follow<'a>(scene: Scene<'a>, wait: &'a Wait) -> Option<Stuck<'a>> {
-    let (process, call) = (scene.process, &wait.call);
+/// What all the walks through one process look up.
+struct Index<'a> {
+    process: &'a Process,
+    by_stream: BTreeMap<u32, &'a Queue>,
+    by_context: BTreeMap<u32, Vec<(&'a Queue, &'a Stream)>>,
+    legacy_by_context: BTreeMap<u32, Vec<(&'a Queue, &'a Stream)>>,
+    /// When the latest stop of the program or the supervisor ended.
+    resumed_ns: Option<u64>,
+}
+
+impl<'a> Index<'a> {
+    fn of(Scene { run, process }: Scene<'a>) -> Index<'a> {
+        let resumptions = run.machine.stops.iter().map(|&(_, to_ns)| to_ns);
+        let mut index = Index {
+            process,
+            by_stream: BTreeMap::new(),
+            by_context: BTreeMap::new(),
+            legacy_by_context: BTreeMap::new(),
+            resumed_ns: resumptions.filter(|&ns| ns <= process.pending.at_ns).max(),
+        };
+        for queue in &process.pending.queues {
+            index.by_stream.entry(queue.stream).or_insert(queue);
+            let Some(stream) = process.streams.get(&queue.stream) else {
+                continue;
+            };
+            let is_legacy = stream.role == StreamRole::Legacy;
+            let legacy = is_legacy.then_some(&mut index.legacy_by_context);
+            for lists in legacy.into_iter().chain([&mut index.by_context]) {
+                lists
+                    .entry(stream.context)
+                    .or_default()
+                    .push((queue, stream));
+            }
+        }
+        index
+    }
+
+    /// Those queues, and perhaps more, whose earlier work a stream waits for.
+    fn maybe_ordered_with(&self, stream: &Stream) -> &[(&'a Queue, &'a Stream)] {
+        let queues = match stream.role {
+            StreamRole::NonBlocking => None,
+            StreamRole::Legacy => self.by_context.get(&stream.context),
+            _ => self.legacy_by_context.get(&stream.context),
+        };
+        queues.map_or(&[], Vec::as_slice)
+    }
+}
+
+fn follow<'a>(index: &Index<'a>, wait: &'a Wait, steps: &mut usize) -> Option<Stuck<'a>> {
+    let (process, call) = (index.process, &wait.call);
     let pending = &process.pending;
     if call.polls > 0 {
         let beat_ns = call.duration_ns() / u64::from(call.polls);
@@ -77,7 +138,10 @@ fn follow<'a>(scene: Scene<'a>, wait: &'a Wait) -> Option<Stuck<'a>> {
             pending.at_ns.saturating_sub(call.end_ns) < SECOND.max(beat_ns.saturating_mul(4));
         (call.polls > 2 && still_polls).then_some(())?;
     }
-    let own_queue = pending.queue(call.stream).map_or(0, |queue| queue.length);
+    let own_queue = index
+        .by_stream
+        .get(&call.stream)
+        .map_or(0, |queue| queue.length);
     let why = match call.kind {
         Kind::Load | Kind::FindKernel | Kind::PrepareKernel | Kind::GraphCopy => Why::FirstUse,
         Kind::Launch if wait.first_use && own_queue < FULL_QUEUE => Why::FirstUse,
@@ -86,8 +150,9 @@ fn follow<'a>(scene: Scene<'a>, wait: &'a Wait) -> Option<Stuck<'a>> {
         _ => Why::ImplicitSync,
     };
     let mut walk = Walk {
-        process,
-        visited: Vec::new(),
+        index,
+        steps: 0,
+        visited: BTreeMap::new(),
         roots: Vec::new(),
     };
     let until_ns = if call.polls > 0 {
@@ -121,23 +186,18 @@ fn follow<'a>(scene: Scene<'a>, wait: &'a Wait) -> Option<Stuck<'a>> {
         matches!(call.kind, Kind::EventSync | Kind::EventPoll) && wait.awaits.is_none();
     if is_unknown_event {
         walk.whole_context(call, until_ns);
-        (!walk.roots.is_empty()).then_some(())?;
     }
+    *steps += walk.steps;
+    (!is_unknown_event || !walk.roots.is_empty()).then_some(())?;
     let mut roots = walk.roots;
     roots.sort_by_key(|root| root.work.call.start_ns);
     let moved = walk
         .visited
-        .iter()
+        .values()
         .map(|queue| queue.moved_ns)
         .chain(roots.iter().map(Root::began_ns));
-    let stops = scene
-        .run
-        .machine
-        .stops
-        .iter()
-        .map(|&(_, to_ns)| to_ns)
-        .filter(|&to_ns| to_ns <= pending.at_ns);
-    let since_ns = moved.chain(stops).fold(call.start_ns, u64::max);
+
+    let since_ns = moved.chain(index.resumed_ns).fold(call.start_ns, u64::max);
     let began_ns = roots.iter().map(Root::began_ns).max().unwrap_or(since_ns);
     // The watcher is parked during a teardown, but it had half a second's look before.
     let needed_ns = pending.at_ns.saturating_sub(began_ns) / 2;
@@ -146,6 +206,10 @@ fn follow<'a>(scene: Scene<'a>, wait: &'a Wait) -> Option<Stuck<'a>> {
     Some(Stuck {
         wait,
         why,
+        root_works: roots
+            .iter()
+            .map(|root| std::ptr::from_ref(root.work))
+            .collect(),
         roots,
         since_ns,
         until_ns: pending.at_ns,
@@ -153,75 +217,63 @@ fn follow<'a>(scene: Scene<'a>, wait: &'a Wait) -> Option<Stuck<'a>> {
     })
 }
 
-struct Walk<'a> {
-    process: &'a Process,
-    visited: Vec<&'a Queue>,
+struct Walk<'a, 'i> {
+    index: &'i Index<'a>,
+    steps: usize,
+    visited: BTreeMap<u32, &'a Queue>,
     roots: Vec<Root<'a>>,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> Walk<'a, '_> {
     fn whole_context(&mut self, call: &Call, until_ns: u64) {
-        for queue in &self.process.pending.queues {
-            if self
-                .process
-                .streams
-                .get(&queue.stream)
-                .is_some_and(|stream| stream.context == call.context)
-            {
-                self.to(
-                    Point {
-                        stream: queue.stream,
-                        until_ns,
-                    },
-                    None,
-                    &[],
-                );
-            }
+        let queues = self.index.by_context.get(&call.context);
+        for &(&Queue { stream, .. }, _) in queues.into_iter().flatten() {
+            self.to(Point { stream, until_ns }, None, &[]);
         }
     }
 
     /// `caller` is a call whose stream may never have had work, and so has no entry.
     fn to(&mut self, point: Point, caller: Option<&Call>, path: &[(u32, Option<&'a Call>)]) {
-        let pending = &self.process.pending;
+        let index = self.index;
+        self.steps += 1 + path.len();
         let head_before = |queue: &'a Queue, until_ns| {
             queue
                 .work
                 .first()
                 .filter(|head| head.call.end_ns <= until_ns)
         };
-        let own = pending
-            .queue(point.stream)
-            .and_then(|queue| Some((queue, head_before(queue, point.until_ns)?)));
+        let own = index
+            .by_stream
+            .get(&point.stream)
+            .and_then(|&queue| Some((queue, head_before(queue, point.until_ns)?)));
         if path.len() > 64
-            || own.is_some_and(|(queue, _)| {
-                self.visited.iter().any(|seen| std::ptr::eq(*seen, queue))
-            })
+            || self.steps > MOST_STEPS
+            || own.is_some_and(|(queue, _)| self.visited.insert(queue.stream, queue).is_some())
         {
             return;
         }
-        self.visited.extend(own.map(|(queue, _)| queue));
         let step = |through| [path, &[(point.stream, through)]].concat();
-        let stream = self
+        let stream = index
             .process
             .streams
             .get(&point.stream)
             .copied()
             .or_else(|| {
                 let context = caller?.context;
-                Some(cuwhy_recording::Stream {
-                    role: cuwhy_recording::StreamRole::Legacy,
+                Some(Stream {
+                    role: StreamRole::Legacy,
                     context,
                     device: None,
                 })
             });
         let until_ns = own.map_or(point.until_ns, |(_, head)| head.call.start_ns);
-        let ahead = pending.queues.iter().filter(|other| {
-            let ordered = stream
-                .zip(self.process.streams.get(&other.stream))
-                .is_some_and(|(a, b)| a.is_ordered_with(b));
-            ordered && head_before(other, until_ns).is_some()
+        let others = stream.map_or(&[][..], |stream| index.maybe_ordered_with(&stream));
+        self.steps += others.len();
+        let ahead = others.iter().filter(|(queue, other)| {
+            stream.is_some_and(|stream| stream.is_ordered_with(other))
+                && head_before(queue, until_ns).is_some()
         });
-        let ahead: Vec<u32> = ahead.map(|other| other.stream).collect();
+        let ahead: Vec<u32> = ahead.map(|(queue, _)| queue.stream).collect();
         for &stream in &ahead {
             self.to(Point { stream, until_ns }, None, &step(None));
         }
@@ -249,13 +301,13 @@ impl Stuck<'_> {
         self.until_ns.saturating_sub(self.since_ns)
     }
 
+    /// Whether this work is one of its roots.
+    pub fn awaits(&self, work: &Work) -> bool {
+        self.root_works.contains(&std::ptr::from_ref(work))
+    }
+
     pub fn shares_root(&self, other: &Stuck) -> bool {
-        self.roots.iter().any(|ours| {
-            other
-                .roots
-                .iter()
-                .any(|theirs| std::ptr::eq(ours.work, theirs.work))
-        })
+        !self.root_works.is_disjoint(&other.root_works)
     }
 
     pub fn waiter(&self, process: &Process) -> String {

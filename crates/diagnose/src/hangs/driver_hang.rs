@@ -47,7 +47,7 @@ pub fn gpu_went_idle(scene: Scene, stuck: &Stuck) -> bool {
         .take(2)
         .take_while(|load| load.busy_percent == Some(0))
         .collect();
-    let is_recent = |load: &Load| load.at_ns + 2 * SECOND > stuck.until_ns;
+    let is_recent = |load: &Load| load.at_ns.saturating_add(2 * SECOND) > stuck.until_ns;
     let is_telling = |load: &Load| {
         kernel_began_ns(stuck)
             .is_some_and(|began_ns| load.at_ns > began_ns.saturating_add(LOAD_LAG_NS))
@@ -105,7 +105,8 @@ pub fn explain(scene: Scene, stuck: &Stuck) -> Finding {
 }
 
 pub fn say_load(finding: &mut Finding, scene: Scene, stuck: &Stuck) {
-    let recent = loads(scene, stuck).take_while(|load| load.at_ns + 5 * SECOND > stuck.since_ns);
+    let recent = loads(scene, stuck)
+        .take_while(|load| load.at_ns.saturating_add(5 * SECOND) > stuck.since_ns);
     let mut percents: Vec<u32> = recent.filter_map(|load| load.busy_percent).collect();
     percents.dedup();
     let gpu = gpu_name(device(stuck));

@@ -12,6 +12,9 @@ pub const ABOUT: About = About {
     fix: "take the locks in one order everywhere, and hold none while joining a thread",
 };
 
+/// Of a longer cycle, only the start is shown.
+const MOST_MEMBERS: usize = 64;
+
 pub fn find(scene: Scene) -> Option<Finding> {
     let (process, pending) = (scene.process, &scene.process.pending);
     let look = look_since(process, pending.last_call_ns)?;
@@ -29,8 +32,11 @@ fn deadlock(process: &Process, look: &Look) -> Option<Finding> {
     let blockers: Vec<_> = blockers
         .filter(|(_, blocker)| !matches!(blocker, Blocker::Gil(_)))
         .collect();
-    let members: Vec<_> = cycle(&blockers)?
-        .into_iter()
+    let cycle = cycle(&blockers)?;
+    let members: Vec<_> = cycle
+        .iter()
+        .copied()
+        .take(MOST_MEMBERS)
         .filter_map(|thread| look.thread(thread))
         .collect();
     let summary = match members[..] {
@@ -40,13 +46,13 @@ fn deadlock(process: &Process, look: &Look) -> Option<Finding> {
         ),
         _ => format!(
             "deadlock: {} wait for each other while the GPU is idle",
-            counted(members.len() as u64, "thread")
+            counted(cycle.len() as u64, "thread")
         ),
     };
     let mut finding = Finding::new(&ABOUT, process, summary);
     let names = members
         .iter()
-        .chain(members.first())
+        .chain(members.first().filter(|_| members.len() == cycle.len()))
         .map(|thread| thread_name(process, thread.thread));
     finding.say(format!(
         "waits: {}",

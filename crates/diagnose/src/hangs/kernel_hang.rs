@@ -54,14 +54,10 @@ pub fn identify<'a>(
 ) -> (&'a Work, bool) {
     finding.wants_dump = true;
     let graph = process.pending.graph_of(root.work);
-    let rivals = root
-        .queue
-        .work
-        .iter()
-        .filter(|work| root.rivals().any(|rival| std::ptr::eq(rival, *work)));
+
     let mut suspects: Vec<&Work> = match graph {
         Some(graph) => graph.nodes.iter().collect(),
-        None => std::iter::once(root.work).chain(rivals).collect(),
+        None => std::iter::once(root.work).chain(root.rivals()).collect(),
     };
     suspects.retain(|work| !matches!(work.call.kind, Kind::Copy | Kind::Work));
     let dumped = dumped::kernels(process).find_map(|kernel| {
@@ -136,18 +132,15 @@ fn say_other_kernels(finding: &mut Finding, process: &Process, stuck: &Stuck, ro
         .filter(|queue| queue.stream != call.stream)
         .filter_map(|queue| queue.work.first());
     let others = heads.filter(|head| {
-        let is_awaited = stuck
-            .roots
-            .iter()
-            .any(|root| std::ptr::eq(root.work, *head));
+        let is_awaited = stuck.awaits(head);
         let is_older = head.call.device == call.device && head.call.start_ns < call.start_ns;
         matches!(head.call.kind, Kind::Launch | Kind::GraphLaunch) && (is_awaited || is_older)
     });
-    let others: Vec<String> = others.map(|head| work_at(process, &head.call)).collect();
+    let others: Vec<&Work> = others.collect();
     if !others.is_empty() {
         finding.say(format!(
             "also unfinished, on other streams: {}",
-            some_of(others.iter().cloned(), 4)
+            some_of(others.iter().map(|head| work_at(process, &head.call)), 4)
         ));
     }
     others.is_empty()

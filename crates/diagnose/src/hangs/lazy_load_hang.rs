@@ -32,21 +32,21 @@ pub fn explain_queued(process: &Process, stuck: &Stuck) -> Option<Finding> {
         .filter(|(_, work)| work.call.kind == Kind::Launch && !work.unsure)
         .collect();
     let (queue, older) = *heads.iter().min_by_key(|(_, work)| work.call.start_ns)?;
-    let is_awaited = |work: &Work| stuck.roots.iter().any(|root| std::ptr::eq(root.work, work));
+
     let stream_of = |work: &Work| process.streams.get(&work.call.stream);
     let (_, newer) = heads.iter().find(|(_, newer)| {
         let is_free = stream_of(older)
             .zip(stream_of(newer))
             .is_some_and(|(a, b)| a.context == b.context && !a.is_ordered_with(b));
         let is_running =
-            dumped::kernels(process).any(|kernel| dumped::could_be(process, newer, kernel));
+            || dumped::kernels(process).any(|kernel| dumped::could_be(process, newer, kernel));
         // If the older one is what is waited for, it may just as well hang by itself.
-        let matters = if is_awaited(older) {
+        let matters = if stuck.awaits(older) {
             may_share_memory(older, newer)
         } else {
-            is_awaited(newer)
+            stuck.awaits(newer)
         };
-        newer.loaded_ns > older.call.end_ns && is_free && !is_running && matters
+        newer.loaded_ns > older.call.end_ns && is_free && matters && !is_running()
     })?;
     let (mut finding, _) = describe(process, stuck, &Root::at_head(queue, older), &newer.call);
     finding.label_call(

@@ -4,27 +4,34 @@ use crate::Finding;
 use crate::blame::Stack;
 use crate::words::{aside, thread_name};
 use cuwhy_recording::{Blocker, Look, Process, ThreadStack};
+use std::collections::{BTreeMap, BTreeSet};
 
 const MOST_BYSTANDERS: usize = 4;
 
 /// The threads of a cycle of waits, if there is one.
 pub fn cycle(blockers: &[(u32, Blocker)]) -> Option<Vec<u32>> {
-    blockers.iter().find_map(|&(start, _)| {
-        let next = |thread: &u32| {
-            blockers
-                .iter()
-                .find(|(waiter, _)| waiter == thread)
-                .map(|(_, on)| on.thread())
-        };
-        let length = std::iter::successors(next(&start), next)
-            .take(blockers.len())
-            .position(|thread| thread == start)?;
-        Some(
-            std::iter::successors(Some(start), next)
-                .take(length + 1)
-                .collect(),
-        )
-    })
+    let waits = blockers
+        .iter()
+        .rev()
+        .map(|&(waiter, on)| (waiter, on.thread()));
+    let waits: BTreeMap<u32, u32> = waits.collect();
+    // Each thread is passed once. A walk that meets its own trail has closed a cycle.
+    let (mut passed_by, mut on_cycles) = (BTreeMap::new(), BTreeSet::new());
+    let from = |start: u32| std::iter::successors(Some(start), |thread| waits.get(thread).copied());
+    for (walk, &(start, _)) in blockers.iter().enumerate() {
+        for thread in from(start) {
+            match passed_by.get(&thread) {
+                None => drop(passed_by.insert(thread, walk)),
+                Some(&earlier) if earlier == walk && on_cycles.insert(thread) => {}
+                Some(_) => break,
+            }
+        }
+    }
+    let &(start, _) = blockers
+        .iter()
+        .find(|(thread, _)| on_cycles.contains(thread))?;
+    let others = from(start).skip(1).take_while(|&thread| thread != start);
+    Some(std::iter::once(start).chain(others).collect())
 }
 
 pub fn has_cycle(blockers: &[(u32, Blocker)]) -> bool {
@@ -64,21 +71,17 @@ pub fn describe(process: &Process, thread: &ThreadStack) -> String {
 /// The user's other threads: one of them may be the one that should end the wait.
 pub fn say_bystanders(finding: &mut Finding, process: &Process, since_ns: u64) {
     let pending = &process.pending;
-    let is_told = |thread: u32| {
-        pending
-            .waits
-            .iter()
-            .any(|wait| wait.call.thread == thread && wait.call.polls != 1)
-            || pending
-                .callbacks
-                .iter()
-                .any(|callback| callback.thread == thread)
-    };
+    let waits = pending.waits.iter().filter(|wait| wait.call.polls != 1);
+    let in_callbacks = pending.callbacks.iter().map(|callback| callback.thread);
+    let told: BTreeSet<u32> = waits
+        .map(|wait| wait.call.thread)
+        .chain(in_callbacks)
+        .collect();
     let threads = look_since(process, since_ns)
         .into_iter()
         .flat_map(|look| &look.threads);
     let users = threads.filter(|thread| {
-        !is_told(thread.thread) && Stack::at(process, thread.site).has_user_code()
+        !told.contains(&thread.thread) && Stack::at(process, thread.site).has_user_code()
     });
     users
         .take(MOST_BYSTANDERS)

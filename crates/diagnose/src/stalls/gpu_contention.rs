@@ -14,6 +14,9 @@ pub const ABOUT: About = About {
 /// One other context's turn on the GPU takes about 2 ms, and the program's own kernel is one.
 const CROWDED_BEAT_NS: u64 = 6 * MILLISECOND;
 
+/// Slow work that is matched against all the rest.
+const MOST_COMPARED: usize = 256;
+
 pub fn name_gpu_process(process: &GpuProcess) -> String {
     let details = [
         process.name.clone(),
@@ -90,6 +93,7 @@ pub fn explain_inferred(stall: &Stall) -> Option<Finding> {
     };
     let two_apart = slow
         .iter()
+        .take(MOST_COMPARED)
         .any(|(_, a)| slow.iter().any(|(_, b)| is_apart(&a.call, &b.call)));
     let others_waited = !slow.is_empty()
         || stall
@@ -138,7 +142,8 @@ pub fn explain_unexplained(stall: &Stall) -> Option<Finding> {
     let was_busy = stall
         .pauses
         .iter()
-        .any(|(_, pause)| pause.busy_ns > stall.length_ns() / 2 && stall.slow_work().is_empty());
+        .any(|(_, pause)| pause.busy_ns > stall.length_ns() / 2)
+        && stall.slow_work().is_empty();
     (was_routine && !has_own_cause && !is_open_ended && !is_large_copy && !was_busy)
         .then_some(())?;
     unless_ruled_out(
@@ -183,10 +188,11 @@ fn outside(stall: &Stall, summary: String) -> Finding {
     if let Some(census) = nearest.filter(|census| {
         census.at_ns.abs_diff(stall.to_ns) < stall.length_ns().saturating_add(10 * SECOND)
     }) {
+        let own_pids: std::collections::BTreeSet<_> = census.own_pids.iter().collect();
         let others = census
             .processes
             .iter()
-            .filter(|other| !census.own_pids.contains(&other.pid));
+            .filter(|other| !own_pids.contains(&other.pid));
         let strangers = census.processes.len().saturating_sub(census.own_pids.len());
         match some_of(others.map(name_gpu_process), 6) {
             listed if census.pids_are_ours && !listed.is_empty() => finding.say(format!("other processes on the GPU: {listed}")),

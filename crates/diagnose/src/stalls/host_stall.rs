@@ -58,19 +58,20 @@ fn samples_of(pause: &Pause, thread: u32) -> impl Iterator<Item = &ThreadStack> 
 /// The sample at the line where most were taken.
 fn commonest<'a>(process: &Process, pause: &'a Pause, thread: u32) -> Option<&'a ThreadStack> {
     let line = |sample: &ThreadStack| Stack::at(process, sample.site).location();
-    let located = samples_of(pause, thread).filter(|sample| line(sample).is_some());
-    located.max_by_key(|sample| {
-        samples_of(pause, thread)
-            .filter(|other| line(other) == line(sample))
-            .count()
-    })
+    let located = samples_of(pause, thread).filter_map(|sample| Some((sample, line(sample)?)));
+    let located: Vec<_> = located.collect();
+    let commonest = located
+        .iter()
+        .max_by_key(|(_, line)| located.iter().filter(|(_, other)| other == line).count());
+    commonest.map(|&(sample, _)| sample)
 }
 
 pub fn explain(stall: &Stall) -> Option<Finding> {
     let is_idle = |pause: &Pause| pause.busy_ns < stall.length_ns() / 2;
+    stall.long_work().is_empty().then_some(())?;
     let gaps = stall
         .at(PausePlace::BetweenCalls)
-        .filter(|(_, pause)| is_idle(pause) && stall.long_work().is_empty());
+        .filter(|(_, pause)| is_idle(pause));
     // Where several threads stop, one is busy and the others wait for it.
     let (process, pause) = gaps.min_by_key(|&(process, pause)| {
         let sample = commonest(process, pause, pause.call.thread);
@@ -155,10 +156,8 @@ pub fn explain(stall: &Stall) -> Option<Finding> {
 fn is_phase_change(process: &Process, sample: &ThreadStack) -> bool {
     let stack = Stack::at(process, sample.site);
     // Only what the user's line calls counts, not what it is called from.
-    let blamed = stack.blamed();
-    let inner = stack
-        .frames()
-        .take_while(|frame| !stack.has_user_code() || Some(*frame) != blamed);
+    let blamed = stack.blamed().filter(|_| stack.has_user_code());
+    let inner = stack.frames().take_while(|frame| Some(*frame) != blamed);
     let mut names = inner
         .flat_map(|frame| [&frame.function, &frame.file])
         .flatten();

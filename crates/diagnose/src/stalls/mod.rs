@@ -86,6 +86,9 @@ pub fn find(recording: &Recording) -> Vec<Finding> {
     let mut findings: Vec<Finding> = found.into_iter().map(total).collect();
     for process in &recording.processes {
         for long in &process.long_kernels {
+            if findings.len() >= crate::MOST_FINDINGS {
+                return findings;
+            }
             let is_told = findings.iter().any(|finding| {
                 let span = crate::rhythm::span_of(&long.launch);
                 finding

@@ -7,6 +7,9 @@ use cuwhy_recording::{
     Beat, Call, MILLISECOND, Overlap, Pause, PausePlace, Process, Pulse, Recording, Rhythm, Run,
 };
 
+/// Of all processes together, since each is matched against the others.
+const MOST_PAUSES: usize = 2048;
+
 pub struct Stall<'a> {
     pub run: &'a Run,
     /// Of the longest pause.
@@ -46,6 +49,7 @@ pub fn all(recording: &Recording) -> Vec<Stall<'_>> {
         .flat_map(|process| process.pauses.iter().map(move |pause| (process, pause)));
     let mut pauses: Vec<_> = pauses.filter(|(_, pause)| breaks_rhythm(pause)).collect();
     pauses.sort_by_key(|(_, pause)| std::cmp::Reverse(length(pause)));
+    pauses.truncate(MOST_PAUSES);
     let mut stalls: Vec<Stall> = Vec::new();
     for (process, pause) in pauses {
         let coincides = |stall: &&mut Stall| {
@@ -168,11 +172,10 @@ impl<'a> Stall<'a> {
 
     /// Whether other work kept finishing all the while.
     pub fn gpu_kept_working(&self) -> bool {
-        self.pauses.iter().any(|(_, pause)| {
-            pause.work_finished >= 20
-                && pause.busy_ns > length(pause) / 2
-                && self.long_work().is_empty()
-        })
+        self.pauses
+            .iter()
+            .any(|(_, pause)| pause.work_finished >= 20 && pause.busy_ns > length(pause) / 2)
+            && self.long_work().is_empty()
     }
 
     pub fn device(&self) -> Option<u16> {

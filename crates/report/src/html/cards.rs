@@ -1,6 +1,6 @@
 //! A finding as the page shows it, with its lines of source.
 
-use super::timeline::{home_of, origin_ns};
+use crate::timeline::{home_of, origin_ns};
 use cuwhy_diagnose::{Certainty, Finding, Label, Location, words};
 use cuwhy_recording::Recording;
 use std::collections::BTreeMap;
@@ -32,7 +32,7 @@ pub struct Line<'a> {
 }
 
 impl<'a> Card<'a> {
-    pub fn of(finding: &'a Finding, recordings: &'a [Recording]) -> Card<'a> {
+    pub fn of(finding: &'a Finding, recordings: &'a [Recording], has_timeline: bool) -> Card<'a> {
         let home = home_of(recordings, finding);
         let recording = home.map(|home| &recordings[home.recording]);
         let process = home.and_then(|home| recording?.processes.get(home.process?));
@@ -60,7 +60,7 @@ impl<'a> Card<'a> {
             finding,
             facts: facts.into_iter().flatten().collect(),
             excerpts: excerpts.collect(),
-            on_timeline: began_ns.is_some() && recordings.iter().any(super::data::has_times),
+            on_timeline: began_ns.is_some() && has_timeline,
         }
     }
 

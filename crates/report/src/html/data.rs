@@ -4,7 +4,8 @@
 //! is first drawn. Times count from the start of their run, so they fit a JavaScript number.
 
 use super::lanes::{self, Lane};
-use super::timeline::{self, Gauge, MarkRow, Owner, Timeline, home_of, origin_ns, visible};
+use crate::text::visible;
+use crate::timeline::{self, Gauge, MarkRow, Owner, Timeline, home_of, origin_ns};
 use cuwhy_diagnose::{Finding, words};
 use cuwhy_recording::{Load, Process, Recording};
 use serde::Serialize;

@@ -4,7 +4,7 @@
 //! bit for `open`, the step from the previous link, and its polls or its slack in microseconds.
 //! A number is five bits a character, lowest first. `model.js` reads this back.
 
-use super::timeline::Slice;
+use crate::timeline::Slice;
 
 const MOST_LANES: usize = 16;
 /// The 64 characters from here on include no `<`, so they can't end a script element.

@@ -4,7 +4,6 @@ mod cards;
 mod data;
 mod lanes;
 mod overview;
-pub(crate) mod timeline;
 
 use askama::Template;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -56,11 +55,14 @@ pub fn write(
         style_hash: hash(&style),
         script_hash: hash(&script),
         overview: Overview::of(recordings, findings),
-        cards: (findings.iter().map(|finding| Card::of(finding, recordings))).collect(),
+        cards: (findings
+            .iter()
+            .map(|finding| Card::of(finding, recordings, has_timeline)))
+        .collect(),
         has_timeline,
     };
     let markup = page.render().map_err(io::Error::other)?;
-    out.write_all(timeline::visible(&markup.replace("\r\n", "\n")).as_bytes())?;
+    out.write_all(crate::text::visible(&markup.replace("\r\n", "\n")).as_bytes())?;
     if has_timeline {
         data::write(out, recordings, findings)?;
         write!(out, "<script>{script}</script>")?;

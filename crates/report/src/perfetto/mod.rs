@@ -4,7 +4,7 @@ mod process;
 mod proto;
 mod writer;
 
-use crate::html::timeline::{gauges, home_of, mark_rows, origin_ns};
+use crate::timeline::{gauges, home_of, mark_rows, origin_ns};
 use cuwhy_diagnose::{Finding, words};
 use cuwhy_recording::{Load, Recording};
 use std::collections::HashMap;

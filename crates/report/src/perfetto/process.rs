@@ -2,7 +2,7 @@
 
 use super::proto::{ProcessDescriptor, ThreadDescriptor, TrackDescriptor, TrackEvent};
 use super::writer::{Span, Writer};
-use crate::html::timeline::{Detail, Name, Names, Owner, Slice, Timeline, process_name};
+use crate::timeline::{Detail, Name, Names, Owner, Slice, Timeline, process_name};
 use cuwhy_recording::{MILLISECOND, Process, Steps};
 use std::io;
 

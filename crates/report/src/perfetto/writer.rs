@@ -1,7 +1,7 @@
 //! Turns tracks and events into one sequence of packets.
 
 use super::proto::*;
-use crate::html::timeline::visible;
+use crate::text::visible;
 use std::collections::HashMap;
 use std::io;
 

@@ -1,3 +1,6 @@
+mod crowds;
 mod html;
+mod mutation;
+mod mutator;
 mod perfetto;
 mod sample;

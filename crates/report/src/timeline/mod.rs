@@ -7,9 +7,10 @@ mod names;
 mod placing;
 
 pub use machine::{Gauge, MarkRow, gauges, mark_rows};
-pub use names::{Detail, Name, Names, Tone, process_name, visible};
+pub use names::{Detail, Name, Names, Tone, process_name};
 pub use placing::{home_of, origin_ns};
 
+use crate::text::visible;
 use calls::Seen;
 use cuwhy_diagnose::words;
 use cuwhy_recording::{Process, SUCCESS};

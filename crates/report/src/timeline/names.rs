@@ -1,5 +1,6 @@
 //! The words on slices. Each is worked out once, since reading a stack is slow.
 
+use crate::text::visible;
 use cuwhy_diagnose::blame::{base_name, location_of};
 use cuwhy_diagnose::{result_name, words};
 use cuwhy_recording::{Call, Kind, NOT_READY, Process, SUCCESS, Shape};
@@ -189,18 +190,4 @@ fn short(text: &str) -> String {
         Some((end, _)) => visible(&text[..end]) + "…",
         None => visible(text),
     }
-}
-
-/// Spells out the characters that steer a terminal or reorder the text round them.
-pub fn visible(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if reorders || (character.is_control() && !matches!(character, '\n' | '\t')) {
-            shown.extend(character.escape_unicode());
-        } else {
-            shown.push(character);
-        }
-    }
-    shown
 }

@@ -1,9 +1,10 @@
 //! What the machine did meanwhile: load, Xid errors, the canary and stops.
 
-use super::{Tone, visible};
+use super::Tone;
+use crate::text::visible;
 use cuwhy_diagnose::words;
 use cuwhy_recording::{Load, Pulse, Recording};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The readings of one GPU, oldest first.
 pub struct Gauge<'a> {
@@ -26,13 +27,14 @@ pub struct Mark {
 }
 
 pub fn gauges(recording: &Recording) -> Vec<Gauge<'_>> {
+    let gpu_name = gpu_namer(recording);
     let mut by_uuid = BTreeMap::<&str, Vec<&Load>>::new();
     for load in &recording.run.machine.loads {
         by_uuid.entry(&load.gpu).or_default().push(load);
     }
     let gauges = by_uuid.into_iter().map(|(uuid, mut loads)| {
         loads.sort_by_key(|load| load.at_ns);
-        let gpu = gpu_name(recording, uuid);
+        let gpu = gpu_name(uuid);
         Gauge { gpu, loads }
     });
     let mut gauges: Vec<Gauge> = gauges.collect();
@@ -41,6 +43,7 @@ pub fn gauges(recording: &Recording) -> Vec<Gauge<'_>> {
 }
 
 pub fn mark_rows(recording: &Recording) -> Vec<MarkRow> {
+    let gpu_name = gpu_namer(recording);
     let machine = &recording.run.machine;
     let mut rows = BTreeMap::<String, Vec<Mark>>::new();
     let mut add = |row: String, (from_ns, to_ns): (u64, u64), tone, title: &str, text: &str| {
@@ -53,7 +56,7 @@ pub fn mark_rows(recording: &Recording) -> Vec<MarkRow> {
         });
     };
     for beat in &machine.canary {
-        let place = (beat.gpu.as_deref()).map_or("CPU".into(), |uuid| gpu_name(recording, uuid));
+        let place = (beat.gpu.as_deref()).map_or("CPU".into(), &gpu_name);
         let (tone, title) = match beat.pulse {
             Pulse::Watching => (Tone::Range, "beating"),
             Pulse::Slowed => (Tone::Warning, "slowed"),
@@ -67,7 +70,7 @@ pub fn mark_rows(recording: &Recording) -> Vec<MarkRow> {
         add(row, (beat.from_ns, beat.to_ns), tone, title, &text);
     }
     for xid in &machine.xids {
-        let gpu = (xid.gpu.as_deref()).map_or("a GPU".into(), |uuid| gpu_name(recording, uuid));
+        let gpu = (xid.gpu.as_deref()).map_or("a GPU".into(), &gpu_name);
         let (title, span) = (format!("Xid {} on {gpu}", xid.code), (xid.at_ns, xid.at_ns));
         add("Xid errors".into(), span, Tone::Error, &title, &xid.text);
     }
@@ -82,16 +85,22 @@ pub fn mark_rows(recording: &Recording) -> Vec<MarkRow> {
     rows.collect()
 }
 
-/// Its number where all processes agree on it, and otherwise the start of its UUID.
-fn gpu_name(recording: &Recording, uuid: &str) -> String {
-    let devices = || (recording.processes.iter()).flat_map(|process| &process.devices);
-    let number = devices().find(|(_, device)| device.uuid == uuid);
-    match number {
-        Some((&number, _))
-            if devices().all(|(&other, device)| (other == number) == (device.uuid == uuid)) =>
-        {
-            words::gpu_name(Some(number))
+/// Names a GPU by its number where all processes agree on it, and otherwise by its UUID's start.
+fn gpu_namer(recording: &Recording) -> impl Fn(&str) -> String {
+    let mut numbers = BTreeMap::<&str, BTreeSet<u16>>::new();
+    let mut uuids = BTreeMap::<u16, BTreeSet<&str>>::new();
+    for (&number, device) in recording.processes.iter().flat_map(|one| &one.devices) {
+        numbers.entry(&device.uuid).or_default().insert(number);
+        uuids.entry(number).or_default().insert(&device.uuid);
+    }
+    move |uuid| {
+        let only = numbers
+            .get(uuid)
+            .filter(|all| all.len() == 1)
+            .and_then(BTreeSet::first);
+        match only.filter(|number| uuids[number].len() == 1) {
+            Some(&number) => words::gpu_name(Some(number)),
+            None => visible(&format!("GPU {uuid:.8}")),
         }
-        _ => visible(&format!("GPU {uuid:.8}")),
     }
 }

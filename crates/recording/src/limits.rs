@@ -1,0 +1,93 @@
+//! What a reader accepts, so that a small file can ask for neither much memory nor much time.
+//!
+//! Numbers have no limits: whoever computes with evidence saturates.
+
+use crate::format::{Error, damaged};
+use crate::{Pending, Process};
+use std::collections::BTreeSet;
+
+/// Real sections pack far less tightly than these two allow, and the writer pads any that do not.
+pub const MOST_UNPACKED_PER_BYTE: usize = 500;
+/// Fields have defaults, so the two bytes of `{}` can stand for a kilobyte in memory.
+pub const MOST_CONTAINERS_PER_BYTE: usize = 4;
+/// Reports repeat a name for each call that has it. C++ templates make real ones this long.
+const LONGEST_TEXT: usize = 16 << 10;
+/// Many calls share a stack, and many stacks a frame.
+pub const DEEPEST_STACK: usize = 1024;
+pub const MOST_STACK_BYTES: usize = 256 << 10;
+
+/// Cuts the long strings in JSON short, and counts its lists and objects.
+pub fn survey(json: &mut Vec<u8>) -> usize {
+    let (mut containers, mut text_bytes, mut is_clipped) = (0, None::<usize>, false);
+    let (mut after_backslash, mut digits_left) = (false, 0u8);
+    json.retain(|&byte| {
+        let Some(length) = &mut text_bytes else {
+            containers += usize::from(matches!(byte, b'{' | b'['));
+            (text_bytes, is_clipped) = ((byte == b'"').then_some(0), false);
+            return true;
+        };
+        if byte == b'"' && !after_backslash {
+            (text_bytes, digits_left) = (None, 0);
+            return true;
+        }
+        let begins_character = !after_backslash && digits_left == 0 && byte & 0xc0 != 0x80;
+        is_clipped |= begins_character && *length >= LONGEST_TEXT;
+        digits_left = match byte {
+            b'u' if after_backslash => 4,
+            _ => digits_left.saturating_sub(1),
+        };
+        after_backslash = !after_backslash && byte == b'\\';
+        *length += 1;
+        !is_clipped
+    });
+    containers
+}
+
+/// Bounds the lists that diagnosis matches against each other, well above what a run records.
+pub fn check(process: &Process) -> Result<(), Error> {
+    at_most(512, "failures", process.failures.len())?;
+    at_most(128, "escaped launches", process.escapes.len())?;
+    at_most(128, "pauses", process.pauses.len())?;
+    at_most(128, "long kernels", process.long_kernels.len())?;
+    at_most(4096, "stretches of steps", process.steps.len())?;
+    for failure in &process.failures {
+        at_most(256, "holders of memory", failure.holders.len())?;
+    }
+    for pause in &process.pauses {
+        at_most(128, "spans of one pause", pause.spans.len())?;
+        at_most(32, "calls round one pause", pause.around.len())?;
+        at_most(32, "samples of one pause", pause.samples.len())?;
+    }
+    let samples = process.pauses.iter().flat_map(|pause| &pause.samples);
+    for look in samples.chain(&process.look) {
+        at_most(1 << 16, "threads", look.threads.len())?;
+    }
+    let devices = process.dump.iter().flat_map(|dump| &dump.devices);
+    let kernels = devices.map(|device| device.kernels.len()).sum();
+    at_most(4096, "dumped kernels", kernels)?;
+    let at_fault = process.fault.iter().map(|fault| &fault.pending);
+    at_fault
+        .chain([&process.pending])
+        .try_for_each(check_pending)
+}
+
+fn check_pending(pending: &Pending) -> Result<(), Error> {
+    at_most(8192, "waits", pending.waits.len())?;
+    for work in pending.all_work() {
+        at_most(128, "arguments of one launch", work.arguments.len())?;
+    }
+    let mut streams = BTreeSet::new();
+    match (pending.queues.iter()).find(|queue| !streams.insert(queue.stream)) {
+        Some(queue) => Err(damaged(format!("stream {} has two queues", queue.stream))),
+        None => Ok(()),
+    }
+}
+
+fn at_most(most: usize, what: &str, count: usize) -> Result<(), Error> {
+    if count > most {
+        return Err(damaged(format!(
+            "it has {count} {what}, and the limit is {most}"
+        )));
+    }
+    Ok(())
+}
