@@ -20,11 +20,14 @@ tests() { "$dir/workloads" --ignored --quiet --test-threads 4; }
 
 table() { "$dir/beside_peers" --bench; }
 
+# The tools are slow and use one core each, so every test gets a process.
 sanitizer() {
   local tool status=0
-  for tool in memcheck racecheck; do
-    compute-sanitizer --tool "$tool" --error-exitcode 1 --print-limit 5 \
-      "$dir/workloads" --ignored --quiet --test-threads 1 ::gpu:: || status=1
+  for tool in racecheck memcheck; do
+    "$dir/workloads" --ignored --list | sed -n 's/: test$//p' |
+      xargs -P "$(nproc)" -n 1 compute-sanitizer --tool "$tool" --error-exitcode 1 --print-limit 5 \
+        "$dir/workloads" --ignored --exact >"$scratch/said" 2>&1 || { cat "$scratch/said" && status=1; }
+    grep -oE '(ERROR|RACECHECK) SUMMARY.*|test result: [a-zA-Z]+' "$scratch/said" | sort | uniq -c
   done
   return "$status"
 }
@@ -41,8 +44,8 @@ realtime() {
 
 plants() {
   local plant status=0
-  for plant in fault:illegal-address churn:allocator-churn stall:slow-kernel serial:serial-kernel hang:kernel-hang; do
-    "$cuwhy" run --hang-after 3s --on-hang kill --out "$scratch/${plant%:*}" -- "$dir/cuwhy-workloads" \
+  for plant in fault:illegal-address alloc:allocator-churn stall:slow-kernel serial:serial-kernel hang:kernel-hang; do
+    "$cuwhy" run --hang-after 2s --on-hang kill --out "$scratch/${plant%:*}" -- "$dir/cuwhy-workloads" \
       realtime --device cuda --frames 1000 --rate 2000 --plant "${plant%:*}" >"$scratch/said" 2>&1 || true
     grep -F "[${plant#*:}]" "$scratch/said" || { cat "$scratch/said" && status=1; }
   done

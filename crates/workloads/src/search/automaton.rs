@@ -35,6 +35,8 @@ pub struct Automaton {
     /// Each state's longest pattern.
     longest: Vec<u32>,
     patterns: Vec<Pattern>,
+    /// Each word's pattern.
+    pattern_of: Vec<u32>,
 }
 
 /// Bytes outside ASCII are parts of letters, more often than not.
@@ -87,6 +89,7 @@ impl Automaton {
             start: WAITING as u32,
             longest: vec![NONE; 2],
             patterns: Vec::new(),
+            pattern_of: vec![NONE; words.len()],
         };
         let mut by_length: Vec<_> = words.iter().enumerate().collect();
         by_length.sort_by_key(|(_, word)| word.len());
@@ -101,6 +104,12 @@ impl Automaton {
 
     pub fn states(&self) -> usize {
         self.longest.len()
+    }
+
+    /// No later state has words, so no later state needs a counter.
+    pub fn counted_states(&self) -> usize {
+        let last = self.longest.iter().rposition(|&pattern| pattern != NONE);
+        last.unwrap_or(0) + 1
     }
 
     fn class(&self, byte: u8) -> usize {
@@ -132,6 +141,7 @@ impl Automaton {
                 shorter,
             });
         }
+        self.pattern_of[number] = self.longest[state];
         self.patterns[self.longest[state] as usize]
             .words
             .push(number);
@@ -197,20 +207,20 @@ impl Automaton {
         })
     }
 
-    /// Adds to each word's count, given how often each state was left with the flag.
-    pub fn add_counts(&self, visits: &[u64], counts: &mut [u64]) {
-        let mut totals = vec![0; self.patterns.len()];
-        for (&pattern, visits) in self.longest.iter().zip(visits) {
-            if let Some(total) = totals.get_mut(pattern as usize) {
-                *total += visits;
+    /// Each word's count, given how often each device left each state with the flag.
+    pub fn counts(&self, visits: &[&[u64]]) -> Vec<u64> {
+        // A spare total stands for `NONE`, which spares a branch that is hard to predict.
+        let mut totals = vec![0; self.patterns.len() + 1];
+        let slot = |pattern: u32| self.patterns.len().min(pattern as usize);
+        for visits in visits {
+            for (&pattern, visits) in self.longest.iter().zip(*visits) {
+                totals[slot(pattern)] += visits;
             }
         }
         for (number, pattern) in self.patterns.iter().enumerate().rev() {
-            let total = totals[number];
-            if let Some(shorter) = totals.get_mut(pattern.shorter as usize) {
-                *shorter += total;
-            }
-            pattern.words.iter().for_each(|&word| counts[word] += total);
+            totals[slot(pattern.shorter)] += totals[number];
         }
+        let patterns = self.pattern_of.iter();
+        patterns.map(|&pattern| totals[pattern as usize]).collect()
     }
 }

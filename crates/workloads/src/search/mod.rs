@@ -3,8 +3,9 @@
 mod automaton;
 mod scan;
 
+use std::collections::VecDeque;
 use std::io::Read;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use cuwhy_runtime::{Buffer, Device, Error, Handle, Job, Result};
 
@@ -55,7 +56,6 @@ pub struct Searcher {
     devices: Vec<Device>,
     automaton: Automaton,
     tables: Arc<Tables>,
-    words: usize,
     /// The longest word and the byte before it, in whole steps.
     context: usize,
 }
@@ -79,7 +79,6 @@ impl Searcher {
             devices: devices.to_vec(),
             tables: Arc::new(Tables::new(devices, &automaton, context)?),
             automaton,
-            words: words.len(),
             context,
         })
     }
@@ -138,22 +137,25 @@ impl Searcher {
 
     /// How often each word occurs, in the list's order.
     pub fn count(&self, pieces: impl IntoIterator<Item = Result<Piece>>) -> Result<Vec<u64>> {
-        let counters = |device| Arc::new(Mutex::new(self.tables.counters(device)));
-        let visits: Vec<_> = self.devices.iter().map(counters).collect();
-        let start = |turn: usize, piece| {
-            let visits = visits[turn].clone();
-            self.start(turn, piece, move |job, tables, piece| {
-                let mut visits = visits.lock().unwrap_or_else(PoisonError::into_inner);
-                tables.count(job, &piece.bytes, &mut visits)
-            })
-        };
-        devices::stream(&self.devices, pieces, start, Ok)?;
-        let mut counts = vec![0; self.words];
-        for visits in visits {
-            let visits = visits.lock().unwrap_or_else(PoisonError::into_inner);
-            self.automaton.add_counts(visits.read()?, &mut counts);
+        let mut running = VecDeque::new();
+        for (turn, piece) in (0..self.devices.len()).cycle().zip(pieces) {
+            // Each device has two sets of counters, which take turns. That bounds the memory too.
+            let mut counters = match running.len() < 2 * self.devices.len() {
+                true => self.tables.counters(&self.devices[turn]),
+                false => running.pop_front().map(Handle::wait).expect("it is full")?,
+            };
+            running.push_back(self.start(turn, piece?, move |job, tables, piece| {
+                tables.count(job, &piece.bytes, &mut counters)?;
+                job.download(&counters)?;
+                Ok(counters)
+            })?);
         }
-        Ok(counts)
+        let visits = running
+            .into_iter()
+            .map(Handle::wait)
+            .collect::<Result<Vec<_>>>()?;
+        let visits: Result<Vec<_>> = visits.iter().map(Buffer::read).collect();
+        Ok(self.automaton.counts(&visits?))
     }
 
     /// Gives every occurrence to `emit`, by offset and then in the list's order.

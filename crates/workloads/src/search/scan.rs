@@ -13,7 +13,7 @@ use super::automaton::Automaton;
 pub const STEP: usize = 32;
 const BLOCK: u32 = 1024;
 /// More would leave too little cache for the rows that are not hot.
-const MAX_SHARED_BYTES: usize = 160 << 10;
+const MAX_SHARED_BYTES: usize = 96 << 10;
 const CLASS_BYTES: usize = 256;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -39,7 +39,7 @@ static COUNT: LazyLock<Kernel<CountSignature>> = LazyLock::new(|| {
     let kernel = MODULE.kernel::<CountSignature>("count_words").block(BLOCK);
     let kernel = kernel.twin(|_, (text, table, hot, layout, visits)| {
         let counted = layout.stretches(text).map(|stretch| {
-            let mut counts = vec![0u32; visits.len()];
+            let mut counts = vec![0u32; table.len() / layout.classes as usize];
             layout.scan(text, stretch, table, hot, |_, state, flag| {
                 counts[state as usize] += flag
             });
@@ -54,7 +54,8 @@ static COUNT: LazyLock<Kernel<CountSignature>> = LazyLock::new(|| {
         Ok(())
     });
     // SAFETY: the parameters are those of `count_words`. `Tables` holds only states of its automaton,
-    // has a counter for each, and sizes the shared memory. `Searcher` checks each piece's context.
+    // has a counter for each that has a flag, and sizes the shared memory. `Searcher` checks each
+    // piece's context.
     unsafe { kernel.declare() }
 });
 
@@ -128,6 +129,7 @@ pub struct Tables {
     /// The bytes' classes and the first rows, as shared memory holds them.
     hot: Buffer<u8>,
     layout: Layout,
+    counters: usize,
 }
 
 impl Tables {
@@ -136,7 +138,8 @@ impl Tables {
         let home = crate::devices::home(devices)?;
         let limits = devices.iter().map(|device| device.info().max_shared_bytes);
         let shared = limits.fold(MAX_SHARED_BYTES, usize::min) - CLASS_BYTES - STEP;
-        let hot_counters = (shared / 4 / size_of::<u32>()).min(automaton.states());
+        let counters = automaton.counted_states();
+        let hot_counters = (shared / 2 / size_of::<u32>()).min(counters);
         let for_rows = (shared - hot_counters * size_of::<u32>()) / size_of::<u16>();
         let hot_rows = (for_rows / automaton.classes).min(automaton.states());
 
@@ -148,6 +151,7 @@ impl Tables {
         Ok(Self {
             table: Buffer::from_slice(home, &automaton.table)?,
             hot: Buffer::from_slice(home, &hot)?,
+            counters,
             layout: Layout {
                 classes: automaton.classes as u32,
                 start: automaton.start,
@@ -163,9 +167,9 @@ impl Tables {
         Shape::resident().shared_bytes(self.hot.len() + counters)
     }
 
-    /// Counters for [`count`](Self::count), one per state.
+    /// Counters for [`count`](Self::count), one for each state that has words.
     pub fn counters(&self, device: &Device) -> Buffer<u64> {
-        Buffer::zeroed(device, self.table.len() / self.layout.classes as usize)
+        Buffer::zeroed(device, self.counters)
     }
 
     pub fn count(&self, job: &Job, text: &Buffer<u8>, visits: &mut Buffer<u64>) -> Result<()> {

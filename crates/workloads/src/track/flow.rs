@@ -14,6 +14,8 @@ pub const MAX_LEVELS: usize = 8;
 /// A warp has a lane for each column, and three more for the gradients and the interpolation.
 pub const MAX_WINDOW: usize = 29;
 const NARROW_WINDOW: i32 = 21;
+/// The twin's vectors, which are no wider than the smallest window.
+const LANES: usize = 4;
 const WARP: u64 = 32;
 /// The least mean squared gradient along a patch's weakest direction. OpenCV's default is the same.
 const MIN_TEXTURE: f32 = 0.1024;
@@ -78,11 +80,24 @@ fn sample(pyramid: &[f32], level: Level, corner: [f32; 2], side: usize, to: &mut
     let (across, down) = (corner[0] - left, corner[1] - top);
     let row = |y: usize| &pyramid[level.index(left as i32, top as i32 + y as i32)..][..=side];
     let between = |from: f32, to: f32, share: f32| from + share * (to - from);
-    to.clear();
-    for y in 0..side {
+    to.resize(side * side, 0.0);
+    for (y, to) in to.chunks_exact_mut(side).enumerate() {
         let (above, below) = (row(y), row(y + 1));
-        let column = |x: usize| between(above[x], below[x], down);
-        to.extend((0..side).map(|x| between(column(x), column(x + 1), across)));
+        let mut fill = |x: usize| {
+            let taps =
+                |row: &[f32], x: usize| *row[x..].first_chunk::<LANES>().expect("it is in the row");
+            let [a, b, c, d] = [
+                taps(above, x),
+                taps(below, x),
+                taps(above, x + 1),
+                taps(below, x + 1),
+            ];
+            let pixel = |n| between(between(a[n], b[n], down), between(c[n], d[n], down), across);
+            to[x..x + LANES].copy_from_slice(&std::array::from_fn::<_, LANES, _>(pixel));
+        };
+        // The last group overlaps the one before, so that every group is a whole vector.
+        (0..side / LANES).for_each(|group| fill(group * LANES));
+        fill(side - LANES);
     }
 }
 

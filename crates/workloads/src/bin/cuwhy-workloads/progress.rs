@@ -40,12 +40,12 @@ impl Progress {
         if now < self.due.get() {
             return;
         }
-        let amount = |amount| match self.unit {
-            BYTES => HumanBytes(amount).to_string(),
-            unit => format!("{} {unit}", HumanCount(amount)),
+        let (amount, unit): (fn(u64) -> String, _) = match self.unit {
+            BYTES => (|bytes| HumanBytes(bytes).to_string(), "read"),
+            unit => (|items| HumanCount(items).to_string(), unit),
         };
         let of_total = self.total.map(|total| format!(" of {}", amount(total)));
-        let message = amount(done) + &of_total.unwrap_or_default();
+        let message = format!("{}{} {unit}", amount(done), of_total.unwrap_or_default());
         if let Some(bar) = &self.bar {
             bar.set_position(done);
             bar.set_message(message);

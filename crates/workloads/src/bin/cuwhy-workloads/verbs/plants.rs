@@ -9,20 +9,21 @@ const SERIAL_BYTES: usize = 8 << 20;
 const HANG_DEADLINE: Duration = Duration::from_secs(15);
 const HANG: Duration = Duration::from_secs(20);
 const STALL: Duration = Duration::from_secs(1);
+const PINNED_BYTES: usize = 2 << 30;
 const WILD_OFFSET: u64 = 1 << 50;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Plant {
     /// Halfway, a kernel waits for a flag that nothing sets. It gives up after 20 s
     Hang,
-    /// Halfway, one kernel freezes the loop for a second
+    /// Halfway, a kernel that is quick in every other frame takes a second
     Stall,
     /// Halfway, a kernel writes far outside its image
     Fault,
     /// Halfway, one GPU thread copies 8 MiB by itself
     Serial,
-    /// Every frame allocates and frees device memory
-    Churn,
+    /// Halfway, the loop allocates 2 GiB of pinned memory
+    Alloc,
 }
 
 type Bytes = Buffer<u8>;
@@ -57,21 +58,21 @@ impl Planted {
         let bytes = || Bytes::zeroed(device, SERIAL_BYTES);
         let (from, mut to) = (bytes(), bytes());
         match self.plant {
-            Plant::Churn => {
-                job.submit(move |job| job.upload(&from)).wait()?;
-                device.trim()
-            }
-            _ if frame != self.halfway => Ok(()),
             Plant::Hang | Plant::Stall => {
-                let patience = if self.plant == Plant::Hang {
-                    HANG
-                } else {
-                    STALL
+                let patience = match self.plant {
+                    _ if frame != self.halfway => Duration::ZERO,
+                    Plant::Hang => HANG,
+                    _ => STALL,
                 };
                 job.run(&self.wait_for_flag, move |job, kernel| {
-                    job.launch(kernel, 1024, (&from, patience.as_nanos() as u64))
+                    let flag = Bytes::zeroed(job, 1);
+                    job.launch(kernel, 1024, (&flag, patience.as_nanos() as u64))
                 })
             }
+            _ if frame != self.halfway => Ok(()),
+            Plant::Alloc => job.run((), |job, ()| {
+                Bytes::zeroed(job, PINNED_BYTES).overwrite().map(drop)
+            }),
             Plant::Fault => job.run(&self.clear_row, move |job, kernel| {
                 job.launch(kernel, 256, (&mut to, WILD_OFFSET))
             }),
