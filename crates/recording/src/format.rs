@@ -92,19 +92,21 @@ pub fn decode_process(file: &[u8]) -> Result<(Process, bool), Error> {
         (EVIDENCE, json) => decode_evidence(json, unread - rest.len())?,
         _ => return Err(damaged("its first section is not the evidence")),
     };
-    loop {
+    let is_whole = loop {
         match read_section(&mut rest) {
             Ok((HISTORY, calls)) => {
                 process
                     .history
                     .extend(postcard::from_bytes::<Vec<Call>>(&calls).map_err(damaged)?);
             }
-            Ok((END, _)) => return Ok((process, true)),
+            Ok((END, _)) => break true,
             Ok((tag, _)) => return Err(damaged(format!("it has a section of kind {tag}"))),
-            Err(Error::Cut) => return Ok((process, false)),
+            Err(Error::Cut) => break false,
             Err(error) => return Err(error),
         }
-    }
+    };
+    limits::check_names(&process, file.len())?;
+    Ok((process, is_whole))
 }
 
 fn decode_evidence(mut json: Vec<u8>, packed_bytes: usize) -> Result<Process, Error> {

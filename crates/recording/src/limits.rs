@@ -4,7 +4,7 @@
 
 use crate::format::{Error, damaged};
 use crate::{Pending, Process};
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 /// Real sections pack far less tightly than these two allow, and the writer pads any that do not.
 pub const MOST_UNPACKED_PER_BYTE: usize = 500;
@@ -15,6 +15,12 @@ const LONGEST_TEXT: usize = 16 << 10;
 /// Many calls share a stack, and many stacks a frame.
 pub const DEEPEST_STACK: usize = 1024;
 pub const MOST_STACK_BYTES: usize = 256 << 10;
+
+/// The text of all the stacks and kernels that a report must read.
+const MOST_NAMED_BYTES: u64 = 256 << 20;
+const MORE_NAMED_PER_BYTE: u64 = 4096;
+/// What a frame costs to read, apart from its text.
+const FRAME_BYTES: usize = 32;
 
 /// Cuts the long strings in JSON short, and counts its lists and objects.
 pub fn survey(json: &mut Vec<u8>) -> usize {
@@ -69,6 +75,41 @@ pub fn check(process: &Process) -> Result<(), Error> {
     at_fault
         .chain([&process.pending])
         .try_for_each(check_pending)
+}
+
+/// A few bytes can name a long stack or kernel again, so their sum is bounded too.
+pub fn check_names(process: &Process, file_bytes: usize) -> Result<(), Error> {
+    let symbols = &process.symbols;
+    let mut stack_bytes = HashMap::new();
+    let mut named_bytes = |(site, kernel): (u64, Option<u64>)| {
+        let stack = stack_bytes.entry(site).or_insert_with(|| {
+            let frames = symbols.stack(site).into_iter();
+            frames
+                .map(|frame| FRAME_BYTES + frame.text_bytes())
+                .sum::<usize>()
+        });
+        let kernel = kernel.and_then(|kernel| symbols.kernels.get(&kernel));
+        (*stack + kernel.map_or(0, |name| name.demangled.len())) as u64
+    };
+    // Reports name like calls once, and each thread by itself.
+    let mut seen = HashSet::new();
+    let calls = (process.calls()).filter(|call| seen.insert((call.api, call.site, call.kernel())));
+    let calls = calls.chain(process.pending.waits.iter().map(|wait| &wait.call));
+    let samples = process.pauses.iter().flat_map(|pause| &pause.samples);
+    let threads = samples.chain(&process.look).flat_map(|look| &look.threads);
+    let holders = process.failures.iter().flat_map(|failure| &failure.holders);
+    let sites = threads
+        .map(|thread| thread.site)
+        .chain(holders.map(|holder| holder.site));
+    let names = calls
+        .map(|call| (call.site, call.kernel()))
+        .chain(sites.map(|site| (site, None)));
+    if names.map(&mut named_bytes).sum::<u64>()
+        > MOST_NAMED_BYTES + MORE_NAMED_PER_BYTE * file_bytes as u64
+    {
+        return Err(damaged("its calls name more stacks than its size warrants"));
+    }
+    Ok(())
 }
 
 fn check_pending(pending: &Pending) -> Result<(), Error> {

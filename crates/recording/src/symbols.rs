@@ -80,8 +80,7 @@ impl Symbols {
         let indices = self.sites.get(&site).into_iter().flatten();
         let mut bytes = 0;
         let fits = |frame: &&Frame| {
-            let names = [&frame.function, &frame.file, &frame.module];
-            bytes += names.into_iter().flatten().map(String::len).sum::<usize>();
+            bytes += frame.text_bytes();
             bytes <= MOST_STACK_BYTES
         };
         indices
@@ -93,6 +92,13 @@ impl Symbols {
 
     pub fn source_line(&self, file: &str, line: u32) -> Option<&str> {
         self.sources.get(file)?.get(&line).map(String::as_str)
+    }
+}
+
+impl Frame {
+    pub(crate) fn text_bytes(&self) -> usize {
+        let names = [&self.function, &self.file, &self.module];
+        names.into_iter().flatten().map(String::len).sum()
     }
 }
 

@@ -178,6 +178,20 @@ fn long_texts_are_cut_between_characters() {
 }
 
 #[test]
+fn a_small_file_cannot_name_a_long_stack_without_end() {
+    let mut process = process(SECTION_CALLS);
+    let function = Some("f".repeat(16_000));
+    process.symbols.frames.push(Frame {
+        function,
+        ..Frame::default()
+    });
+    process.symbols.sites.insert(0, vec![0; 16]);
+    assert!(reread(&process).is_ok());
+    (process.history.iter_mut()).for_each(|call| call.object = call.start_ns);
+    assert_damaged(reread(&process), "more stacks");
+}
+
+#[test]
 fn huge_stacks_lose_their_outer_frames() {
     let mut symbols = Symbols::default();
     let function = Some("f".repeat(16 << 10));

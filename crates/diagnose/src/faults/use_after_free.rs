@@ -15,6 +15,7 @@ pub const ABOUT: About = About {
 pub fn find(process: &Process, fault: &Fault, suspects: &Suspects) -> Option<Finding> {
     // A dropped record may have been the allocation that reused the address.
     (process.counts.dropped_records == 0).then_some(())?;
+    let mut is_library = rustc_hash::FxHashMap::default();
     let (suspect, argument, memory, free) =
         suspects
             .pointers(fault)
@@ -26,8 +27,11 @@ pub fn find(process: &Process, fault: &Fault, suspects: &Suspects) -> Option<Fin
                         && (free.kind != Kind::AsyncFree || free.stream == queued.stream)
                 };
                 // A structure's padding often holds old pointers, which a library's kernels never read.
+                let call = &suspect.work.call;
                 let is_meant = argument.parameter_bytes == 8
-                    || !Stack::of(process, &suspect.work.call).is_through_library();
+                    || !*is_library
+                        .entry((call.site, call.kernel()))
+                        .or_insert_with(|| Stack::of(process, call).is_through_library());
                 Some((
                     suspect,
                     argument,

@@ -114,7 +114,7 @@ pub(crate) fn find(scene: Scene) -> Vec<Finding> {
     let mut hangs = chain::all_stuck(scene);
     hangs.retain(|stuck| stuck.is_hang(scene) && !is_compiling(process, stuck));
     // The user's own wait tells more than a library's, and a known cause more than none.
-    hangs.sort_by_key(|stuck| {
+    hangs.sort_by_cached_key(|stuck| {
         let call = &stuck.wait.call;
         (
             stuck.roots.is_empty(),
