@@ -15,13 +15,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 ROUNDS = 15
 TEXT_BYTES = 512_000_000
 FOLDER = Path(sys.argv[1])
 
 
-def save(name: str, values: Any, dtype: Any = np.float32) -> None:
+def save(name: str, values: ArrayLike, dtype: DTypeLike = np.float32) -> None:
     np.asarray(values, dtype).tofile(FOLDER / name)
 
 

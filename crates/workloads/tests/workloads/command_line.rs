@@ -175,6 +175,7 @@ fn point_files_give_the_clean_files_result() {
         clean,
         "Survey 2024\n\nX (mm),Y (mm)\r\n0,0\r\n1,0\r\n,\r\n0.5,0.25",
         "x;y;\n0;0;\n1;0;\n0,5;0,25;\n",
+        "y,x\nmm,mm\n0,0\n0,1\n0.25,0.5\n",
         "0\t0\n1\t0\n0,5\t0,25\n",
         "# x y z\n 0  0 7\n1 0 7\n# the last\n0,5 0,25 7\n",
         "name,y,x,note\n\"a, b\",0,0,\nc,0,1,far\nd,\"0,25\",\"0,5\",\n",
@@ -209,6 +210,15 @@ fn doubtful_point_files_name_the_line() {
             "1.234;1\n1,5;5\n",
             "line 2 has \"1,5\" and line 1 has \"1.234\"",
         ),
+        (
+            "1,2\n#DIV/0!,4\n",
+            "line 2: \"#DIV/0!\" is not a finite number",
+        ),
+        (
+            "#N/A;#N/A\n1;2\n",
+            "line 1: \"#N/A;#N/A\" is not all numbers",
+        ),
+        ("x,y\nNA,NA\n1,2\n", "line 2: \"NA,NA\" is under the header"),
         ("x,y\n", "no row of two or more numbers"),
     ] {
         Folder::with(&[("points", points.as_bytes())])

@@ -63,7 +63,7 @@ fn small_alphabets_match_aho_corasick(runtime: &Runtime) {
 fn a_list_too_large_for_shared_memory_matches(runtime: &Runtime) {
     let mut next = noise(3);
     let mut word = |_| {
-        (0..=next() % 24)
+        (0..3 + next() % 22)
             .map(|_| b'a' + (next() % 9) as u8)
             .collect()
     };

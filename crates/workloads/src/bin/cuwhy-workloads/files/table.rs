@@ -41,13 +41,32 @@ fn numbers_in(fields: &[&str]) -> usize {
         .count()
 }
 
+/// A spreadsheet's `#DIV/0!` or `#N/A` begins like a comment, but stands for a number.
+fn starts_with_cell_error(text: &str) -> bool {
+    let first = text.split(DELIMITERS).next().unwrap_or("");
+    let is_error = first.ends_with(['!', '?']) || ["#N/A", "#N/D", "#NV"].contains(&first);
+    first.starts_with('#') && is_error && !first.contains(char::is_lowercase)
+}
+
+fn is_comment(text: &str) -> bool {
+    text.starts_with('#') && !starts_with_cell_error(text)
+}
+
+fn is_units_row(text: &str) -> bool {
+    let is_missing = |field| ["na", "n/a", "null", "none", "?"].contains(&field);
+    !text.contains(|letter: char| letter.is_ascii_digit())
+        && !text.to_lowercase().split(DELIMITERS).any(is_missing)
+}
+
 /// A first row with a slip in it must not pass for a title, and so go missing.
 fn is_damaged_row(text: &str) -> bool {
-    DELIMITERS.into_iter().any(|delimiter| {
-        let fields = split(text, delimiter);
-        let is_prose = delimiter == ' ' && fields.first().is_some_and(|it| number(it).is_none());
-        fields.len() >= 2 && !is_prose && 2 * numbers_in(&fields) >= fields.len()
-    })
+    starts_with_cell_error(text)
+        || DELIMITERS.into_iter().any(|delimiter| {
+            let fields = split(text, delimiter);
+            let is_prose =
+                delimiter == ' ' && fields.first().is_some_and(|it| number(it).is_none());
+            fields.len() >= 2 && !is_prose && 2 * numbers_in(&fields) >= fields.len()
+        })
 }
 
 /// Whether the comma could be one of thousands, as in `1,234`.
@@ -86,8 +105,9 @@ struct Table<'a> {
 impl Table<'_> {
     /// The first row of numbers, its delimiter, and the fields of the header above it.
     fn find_start(&self) -> Result<(usize, char, Vec<&str>)> {
+        let mut above = "";
         for (index, &(line, text)) in self.lines.iter().enumerate() {
-            let above = index.checked_sub(1).map_or("", |above| self.lines[above].1);
+            let mut follows_header = false;
             for delimiter in DELIMITERS {
                 let fields = split(text, delimiter);
                 let mut header = split(above.trim_start_matches(['#', ' ']), delimiter);
@@ -95,13 +115,19 @@ impl Table<'_> {
                     header = split(above, delimiter);
                 }
                 let is_named = named_columns(&header, self.names).is_some();
+                follows_header |= is_named && header.len() == fields.len() && delimiter != ' ';
                 let needed = if is_named { 2 } else { fields.len().max(2) };
-                if numbers_in(&fields) >= needed && !text.starts_with('#') {
+                if numbers_in(&fields) >= needed && !is_comment(text) {
                     return Ok((index, delimiter, header));
                 }
             }
+            if !follows_header {
+                above = text;
+            } else if !(is_comment(text) || is_units_row(text)) {
+                bail!("line {line}: {text:?} is under the header, and is not numbers");
+            }
             ensure!(
-                !is_damaged_row(text) || text.starts_with('#'),
+                !is_damaged_row(text) || is_comment(text),
                 "line {line}: {text:?} is not all numbers; if it has other columns, add a header that names {}",
                 self.names.join(", ")
             );
@@ -136,7 +162,7 @@ impl Table<'_> {
         let (mut rows, mut marks) = (Vec::new(), Marks::default());
         for &(line, text) in self.lines[start..]
             .iter()
-            .filter(|(_, text)| !text.starts_with('#'))
+            .filter(|(_, text)| !is_comment(text))
         {
             let row = parse_row(&split(text, delimiter), &widths, &columns, |field| {
                 marks.note(line, field)
