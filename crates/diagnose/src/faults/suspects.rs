@@ -219,7 +219,7 @@ fn from_view<'a>(process: &'a Process, fault: &'a Fault) -> Suspects<'a> {
     Suspects {
         doubt: doubt.filter(|_| all.len() > 1),
         all,
-        is_sure: is_sure && process.counts.dropped_records == 0 || is_sure && is_timely,
+        is_sure: is_sure && (is_timely || process.counts.dropped_records == 0),
         pending,
     }
 }
