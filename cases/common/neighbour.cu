@@ -1,11 +1,11 @@
-// Freezes the other users of the GPU once, when a line comes on standard input. Each of its
-// contexts takes its turn of 2 ms before anybody else gets another.
+// Holds up the other users of the GPU once, when a line comes on standard input. Each of its 64
+// contexts, or with `one` its only one, takes a turn of 2 ms before anybody else gets another.
 #include <vector>
 
 #include "driver.h"
 
-int main() {
-  std::vector<std::pair<CUcontext, CUfunction>> contexts(64);
+int main(int, char **argv) {
+  std::vector<std::pair<CUcontext, CUfunction>> contexts(asked_for("one", argv) ? 1 : 64);
   for (auto &[context, spin] : contexts) {
     context = new_context();
     spin = load_spin();

@@ -1,13 +1,14 @@
 // Three real-time loops freeze at once, in an allocation, a 4-byte copy and a short kernel, because of
 // another process. Without the canary, no blame may be certain.
 // needs: alone
+// timeout: 70s
 //
 // variant: canary
-// beside: common/neighbour.cu
+// beside: common/neighbour.cu many
 // flags: --canary
 // expect: gpu-contention severity=warning certainty=certain
 // variant: no-canary
-// beside: common/neighbour.cu
+// beside: common/neighbour.cu many
 // expect: gpu-contention certainty=likely says="--canary"
 #include <algorithm>
 #include <atomic>

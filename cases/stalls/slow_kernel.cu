@@ -1,6 +1,10 @@
 // One frame in 4,000 has data that keeps its kernel busy for 0.4 s. The launch looks like any other.
 // expect: slow-kernel kernel=settle severity=warning
 // needs: alone
+//
+// variant: plain
+// variant: timing
+// flags: --timing
 #include "harness.cuh"
 
 __global__ void settle(int *frames_seen) {

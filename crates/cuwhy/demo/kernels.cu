@@ -1,4 +1,4 @@
-// The demo's kernels. Regenerate kernels.ptx with .ci/kernels.
+// The demo's kernels. After a change, run make-ptx.sh.
 
 __device__ unsigned long long nanos() {
   unsigned long long now;

@@ -29,9 +29,9 @@ const PLATFORM_MODULES: &[&str] = &[
     "libc++",
     "libgcc_s",
     "libgomp",
-    "libomp",
+    "libomp.",
     "libm.so",
-    "libdl",
+    "libdl.",
     "libffi",
     "libpython",
     "libasan",
@@ -210,11 +210,12 @@ pub fn owner(frame: &Frame) -> Owner {
     let (name, function) = (base_name(module), frame.function.as_deref().unwrap_or(""));
     let function = short_name(function.trim_start_matches('<'));
     // A function with a line of its own is the user's, whatever it is called.
+    let is_reserved = frame.line.is_none() || function.starts_with('_');
     let is_runtime = is_runtime_call(&function) && frame.line.is_none();
     if starts(name, PLATFORM_MODULES)
         || name == "python"
         || module.contains("/lib-dynload/")
-        || starts(&function, PLATFORM_FUNCTIONS)
+        || (is_reserved && starts(&function, PLATFORM_FUNCTIONS))
         || is_runtime
         || function == "_start"
         || holds(PLATFORM_FILES)

@@ -45,8 +45,8 @@ unsafe fn unpack(call: &Call) -> Option<([u32; 7], usize, usize)> {
 /// A node gives its kernel as a function or, where that is null, as a library's kernel.
 pub fn node_kernel(call: &Call, function: u64) -> u64 {
     let has_kernel = call.index == ApiId::cuGraphAddKernelNode_v2 as usize && call.args[4] != 0;
-    // SAFETY: the layout of `CUDA_KERNEL_NODE_PARAMS_v2`.
     if function == 0 && has_kernel {
+        // SAFETY: the layout of `CUDA_KERNEL_NODE_PARAMS_v2`.
         unsafe { read(call.args[4] + 56) }
     } else {
         function

@@ -12,10 +12,10 @@ pub fn arg(args: &Args, index: u8) -> usize {
 /// A null pointer is the driver's to refuse; any other it would read too.
 #[inline(always)]
 unsafe fn word(pointer: usize, offset: usize) -> u64 {
-    // SAFETY: the caller's promise.
     if pointer == 0 {
         0
     } else {
+        // SAFETY: the caller's promise.
         unsafe { read(pointer + offset) }
     }
 }

@@ -49,9 +49,9 @@ pub fn borrow(process: &'static Process) -> Option<Loan> {
     if thread.is_null() {
         thread = keeping_errno(|| start(process));
     }
-    // SAFETY: only this thread has the pointer, and it is marked as lent.
     (thread != IN_USE).then(|| Loan {
         home,
+        // SAFETY: only this thread has the pointer, and it is marked as lent.
         thread: unsafe { &mut *thread },
     })
 }

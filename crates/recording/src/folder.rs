@@ -124,18 +124,21 @@ pub struct Opened {
     pub evidence_lost: bool,
 }
 
-/// The recording at `path`, or those in it, in the order of their names.
+/// The recording at `path`, or those up to three folders below it, in the order of their names.
 pub fn find_recordings(path: &Path) -> Result<Vec<PathBuf>, Error> {
-    if path.join(RUN_FILE).exists() {
-        return Ok(vec![path.into()]);
+    fn search(path: &Path, depth: u32) -> Result<Vec<PathBuf>, Error> {
+        if path.join(RUN_FILE).exists() {
+            return Ok(vec![path.into()]);
+        }
+        let folders = entries(path)?
+            .into_iter()
+            .filter(|inner| depth > 0 && inner.is_dir());
+        let found: Result<Vec<_>, _> = folders.map(|inner| search(&inner, depth - 1)).collect();
+        Ok(found?.concat())
     }
-    let mut found = entries(path)?;
-    found.retain(|folder| folder.join(RUN_FILE).exists());
-    if found.is_empty() {
-        Err(within(path, Error::Foreign))
-    } else {
-        Ok(found)
-    }
+    Some(search(path, 3)?)
+        .filter(|found| !found.is_empty())
+        .ok_or_else(|| within(path, Error::Foreign))
 }
 
 pub fn open(path: &Path) -> Result<Opened, Error> {

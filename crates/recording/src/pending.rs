@@ -18,7 +18,7 @@ evidence! {
         pub graphs: BTreeMap<u64, Graph>,
     }
 
-    /// A thread that is inside a driver call, or polling.
+    /// A thread that is inside a driver call or polls, or a host function that waits for its turn.
     pub struct Wait {
         pub call: Call,
         /// What the event stands for, in a wait for one.
@@ -70,6 +70,22 @@ evidence! {
         /// The `object` of the call that queued it.
         pub id: u64,
         pub began_ns: u64,
+    }
+}
+
+impl Wait {
+    /// A host function that was queued and waits for its turn, in place of a thread.
+    pub fn is_callback(&self) -> bool {
+        self.call.kind == crate::Kind::HostFunction && self.call.end_ns != 0
+    }
+
+    /// False for a polling loop that has been left, or that never was one.
+    pub fn goes_on_at(&self, at_ns: u64) -> bool {
+        let Some(beat_ns) = self.call.duration_ns().checked_div(self.call.polls.into()) else {
+            return true;
+        };
+        self.call.polls > 2
+            && at_ns.saturating_sub(self.call.end_ns) < crate::SECOND.max(beat_ns.saturating_mul(4))
     }
 }
 

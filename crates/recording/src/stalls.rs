@@ -25,6 +25,8 @@ evidence! {
         /// The work of all threads that finished meanwhile: how much, and its time.
         pub work_finished: u64,
         pub busy_ns: u64,
+        /// The calls that other threads made meanwhile.
+        pub other_calls: u64,
         /// The long calls and long work of all threads that overlap it.
         pub around: Vec<Overlap>,
         /// Stacks taken while it lasted.

@@ -23,7 +23,7 @@ const UNDER_MPS: &str = "under MPS a dump would fault every client";
 const OLDEST_DRIVER: u32 = 12030;
 /// A full H100 takes 7 s.
 const DEADLINE_NS: u64 = 60 * SECOND;
-const START_DEADLINE_NS: u64 = 5 * SECOND;
+const START_DEADLINE_NS: u64 = 8 * SECOND;
 const ARM_DEADLINE_NS: u64 = 4 * SECOND;
 
 /// A dump that is to be packed into the recording.
@@ -141,25 +141,21 @@ impl Dumps {
             Some(_) => return Err("this driver can't arm a dump while a program runs".into()),
             None => return Err("the driver did not answer in time".into()),
         }
-        let open = || {
-            OpenOptions::new()
-                .write(true)
-                .custom_flags(libc::O_NONBLOCK)
-                .open(stem.with_extension("pipe"))
-                .ok()
-        };
         let pid = followed.pid();
-
         followed.end(true);
-        let mut trigger =
-            wait_for(START_DEADLINE_NS, open).ok_or("the driver opened no trigger")?;
-        trigger
-            .write_all(b"1")
-            .map_err(|error| format!("the trigger: {error}"))?;
-        drop(trigger);
         let path = stem.with_extension("core");
         let size = || path.metadata().map(|file| file.len()).ok();
-        wait_for(START_DEADLINE_NS, size).ok_or("the driver did not begin it")?;
+        // A write that comes straight after the arming is sometimes lost.
+        let pull_trigger = || {
+            std::thread::sleep(Duration::from_millis(50));
+            let pipe = OpenOptions::new()
+                .write(true)
+                .custom_flags(libc::O_NONBLOCK)
+                .open(stem.with_extension("pipe"));
+            pipe.and_then(|mut pipe| pipe.write_all(b"1\n")).ok();
+            wait_for(SECOND / 2, size)
+        };
+        wait_for(START_DEADLINE_NS, pull_trigger).ok_or("the driver did not begin it")?;
         let (mut told_ns, mut last_size) = (now_ns(), None);
         wait_for(DEADLINE_NS, || {
             let is_due = now_ns() - told_ns > SECOND;

@@ -140,16 +140,18 @@ impl<O: Observer> Followed<O> {
         }
     }
 
-    /// The calls that threads are in now.
+    /// The calls that threads are in now, and the host functions that wait for their turn.
     pub fn waits(&mut self) -> Vec<Wait> {
         let calls = self
             .feed
             .iter()
             .flat_map(Feed::slots)
             .filter_map(|(tid, slot)| Some((tid, slot.call()?)));
-        calls
+        let mut waits: Vec<Wait> = calls
             .filter_map(|(tid, call)| self.ledger.wait(tid, &call))
-            .collect()
+            .collect();
+        waits.extend(self.ledger.waiting_callbacks());
+        waits
     }
 
     fn pending(&mut self, at_ns: u64) -> Pending {

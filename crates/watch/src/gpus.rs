@@ -19,6 +19,7 @@ pub struct Gpus {
     canaries: Vec<Canary>,
     /// Moments whose readings are never thinned out.
     precious: Vec<(u64, u64)>,
+    is_crowded: bool,
 }
 
 impl Gpus {
@@ -56,6 +57,11 @@ impl Gpus {
 
     pub fn request_census(&self) {
         self.monitor.iter().for_each(Monitor::request_processes);
+    }
+
+    /// Whether the canary has been held up since the last asking.
+    pub fn take_crowded(&mut self) -> bool {
+        std::mem::take(&mut self.is_crowded)
     }
 
     pub fn keep_round(&mut self, from_ns: u64, to_ns: u64) {
@@ -203,6 +209,7 @@ impl Gpus {
             CanaryReading::Failed(why) => return self.missing.push(format!("the canary: {why}")),
         };
         let gpu = gpu.map(|gpu| hex(&gpu));
+        self.is_crowded |= pulse != Pulse::Watching && to_ns - from_ns > SECOND / 10;
         let earlier = self
             .machine
             .canary

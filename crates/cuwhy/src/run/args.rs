@@ -52,7 +52,8 @@ pub struct Args {
 pub enum OnHang {
     /// Explain it, and leave the program alone
     Report,
-    /// Also dump the GPU to find the line in the kernel, kill the program, and exit with 124
+    /// This changes the program: dump the GPU to find the line in the kernel, kill the program
+    /// and its children, and exit with 124
     Kill,
 }
 

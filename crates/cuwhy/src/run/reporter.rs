@@ -4,7 +4,7 @@ use super::Learner;
 use crate::output::{self, wants_colour};
 use anyhow::Context;
 use cuwhy_diagnose::{Finding, Location, Severity, diagnose, is_hang};
-use cuwhy_recording::{FINDINGS_FILE, Folder, Recording, SECOND};
+use cuwhy_recording::{FINDINGS_FILE, Folder, Recording, Run, SECOND};
 use cuwhy_report::{json, terminal};
 use cuwhy_watch::{Depth, Session, now_ns};
 use std::io;
@@ -41,6 +41,7 @@ pub struct Reporter {
     folder: Option<Folder>,
     printed: Vec<Identity>,
     held_back: Vec<(Identity, u64)>,
+    taken_back: Vec<Identity>,
     missing_told: String,
     save_failed: bool,
 }
@@ -63,6 +64,7 @@ impl Reporter {
             folder,
             printed: Vec::new(),
             held_back: Vec::new(),
+            taken_back: Vec::new(),
             missing_told: String::new(),
             save_failed: false,
         })
@@ -70,7 +72,7 @@ impl Reporter {
 
     pub fn begin(&mut self, session: &mut Session<Learner>) {
         if self.is_wanted {
-            self.save(session, &[]);
+            self.keep(|folder| save_all(folder, session, &[]));
         }
     }
 
@@ -85,21 +87,37 @@ impl Reporter {
     pub fn report(&mut self, session: &mut Session<Learner>) -> Vec<Finding> {
         let recording = gather(session);
         let findings = diagnose(&recording);
-        self.take_back(&findings);
+        let is_retraction = self.take_back(&findings);
         let (now, held_before) = (now_ns(), std::mem::take(&mut self.held_back));
-        let mut is_news = false;
         // Notes wait for the end, but for the one that says what the program is waiting for.
-        for finding in findings
+        let urgent = findings
             .iter()
-            .filter(|finding| finding.severity != Severity::Note || is_hang(&finding.code))
-        {
+            .filter(|finding| finding.severity != Severity::Note || is_hang(&finding.code));
+        let is_news = urgent.clone().next().is_some();
+        if is_news {
+            // What is printed must be readable even if we are killed at once. History can wait.
+            let serials = session.processes.iter().map(|followed| followed.serial);
+            self.keep(|folder| {
+                serials
+                    .zip(&recording.processes)
+                    .try_for_each(|(serial, process)| folder.save_process(serial, process))?;
+                save_verdict(folder, &recording.run, &findings)
+            });
+        }
+        for finding in urgent {
             let identity = identify(finding);
             let held = held_before
                 .iter()
                 .find(|(held, _)| *held == identity)
                 .map_or(now, |(_, since_ns)| *since_ns);
-            is_news = true;
-            if finding.provisional
+            // A program with one long kernel after another is not told of each.
+            let cried_wolf = self
+                .taken_back
+                .iter()
+                .filter(|gone| **gone == identity)
+                .count()
+                >= 2;
+            if (finding.provisional || cried_wolf)
                 && now < held + PROVISIONAL_NS
                 && !self.printed.contains(&identity)
             {
@@ -108,8 +126,8 @@ impl Reporter {
                 self.print(finding, &recording);
             }
         }
-        if is_news || self.folder.is_some() && !held_before.is_empty() {
-            self.save(session, &findings);
+        if is_news || is_retraction || !held_before.is_empty() {
+            self.keep(|folder| save_all(folder, session, &findings));
         }
         findings
     }
@@ -128,7 +146,7 @@ impl Reporter {
                 .iter()
                 .any(|finding| finding.severity != Severity::Note)
         {
-            self.save(session, &findings);
+            self.keep(|folder| save_all(folder, session, &findings));
             if let Some(folder) = &self.folder {
                 line += &format!(
                     "; the recording is {}",
@@ -163,7 +181,9 @@ impl Reporter {
         output::to_stderr(&format!("{text}\n{}", if is_told { "" } else { &missing }));
     }
 
-    fn take_back(&mut self, findings: &[Finding]) {
+    /// Returns whether there was anything to take back.
+    fn take_back(&mut self, findings: &[Finding]) -> bool {
+        let before = self.printed.len();
         let stands = |printed: &Identity| {
             findings.iter().any(|finding| {
                 finding.pid == printed.pid
@@ -178,11 +198,17 @@ impl Reporter {
                 "what followed does not bear it out"
             };
             output::say(&format!("{} is taken back: {why}", gone.code));
+            self.taken_back.push(gone);
         }
+        self.printed.len() < before
     }
 
-    fn save(&mut self, session: &mut Session<Learner>, findings: &[Finding]) {
-        if let Err(error) = self.write(session, findings)
+    fn keep(&mut self, write: impl FnOnce(&Folder) -> io::Result<()>) {
+        let folder = self
+            .folder
+            .take()
+            .map_or_else(|| new_folder(Path::new(DEFAULT_OUT)), Ok);
+        if let Err(error) = folder.and_then(|folder| write(self.folder.insert(folder)))
             && !std::mem::replace(&mut self.save_failed, true)
         {
             output::say(&format!(
@@ -190,43 +216,41 @@ impl Reporter {
             ));
         }
     }
+}
 
-    fn write(&mut self, session: &mut Session<Learner>, findings: &[Finding]) -> io::Result<()> {
-        let folder = match self.folder.take() {
-            Some(folder) => folder,
-            None => new_folder(Path::new(DEFAULT_OUT))?,
-        };
-        let folder = self.folder.insert(folder);
-        let mut report = Vec::new();
-        json::write(&mut report, findings)?;
-        folder.save(FINDINGS_FILE, &report)?;
-        // One at a time, so that memory holds one copy of one history.
-        for followed in &mut session.processes {
-            let process = followed.evidence(
-                Depth::WithHistory,
-                &mut session.symbolizer,
-                Learner::add_evidence,
-            );
-            folder.save_process(followed.serial, &process)?;
-        }
-        folder.keep_processes(
-            &session
-                .processes
-                .iter()
-                .map(|followed| followed.serial)
-                .collect::<Vec<_>>(),
-        )?;
-        folder.save_run(&session.run())?;
-        let mut dumps = session
-            .dumps
-            .iter_mut()
-            .flat_map(|dumps| &mut dumps.files)
-            .filter(|dump| !dump.is_saved);
-        dumps.try_for_each(|dump| {
-            dump.is_saved = true;
-            folder.save_dump(dump.pid, &dump.path)
-        })
+fn save_verdict(folder: &Folder, run: &Run, findings: &[Finding]) -> io::Result<()> {
+    let mut report = Vec::new();
+    json::write(&mut report, findings)?;
+    folder.save(FINDINGS_FILE, &report)?;
+    folder.save_run(run)
+}
+
+fn save_all(
+    folder: &Folder,
+    session: &mut Session<Learner>,
+    findings: &[Finding],
+) -> io::Result<()> {
+    // One at a time, so that memory holds one copy of one history.
+    for followed in &mut session.processes {
+        let process = followed.evidence(
+            Depth::WithHistory,
+            &mut session.symbolizer,
+            Learner::add_evidence,
+        );
+        folder.save_process(followed.serial, &process)?;
     }
+    let serials: Vec<u64> = session
+        .processes
+        .iter()
+        .map(|followed| followed.serial)
+        .collect();
+    folder.keep_processes(&serials)?;
+    save_verdict(folder, &session.run(), findings)?;
+    let dumps = session.dumps.iter_mut().flat_map(|dumps| &mut dumps.files);
+    dumps.filter(|dump| !dump.is_saved).try_for_each(|dump| {
+        dump.is_saved = true;
+        folder.save_dump(dump.pid, &dump.path)
+    })
 }
 
 fn gather(session: &mut Session<Learner>) -> Recording {

@@ -62,6 +62,9 @@ pub fn supervise(session: &mut Session<Learner>, reporter: &mut Reporter, args: 
             supervisor.watch_for_errors(session, index);
             session.processes[index].tidy(&mut session.symbolizer, Learner::add_evidence);
         }
+        if session.gpus.take_crowded() {
+            supervisor.request_census(session);
+        }
         supervisor.notes.retain(|serial, _| {
             session
                 .processes
@@ -135,13 +138,15 @@ impl Supervisor {
             return session.note_stopped(now_ns() - BUSY_TICK_NS, now_ns());
         }
         let waits = followed.waits();
-        let in_driver = waits
-            .iter()
-            .any(|wait| wait.call.polls != 1 && paused.contains(&wait.call.thread));
+        let in_driver = waits.iter().any(|wait| {
+            wait.goes_on_at(now_ns()) && !wait.is_callback() && paused.contains(&wait.call.thread)
+        });
         // A thread in a synchronize spins, and its stack is known already.
         let only_waits = |thread: &u32| {
             waits.iter().any(|wait| {
-                wait.call.thread == *thread && (wait.call.kind.is_sync() || wait.call.polls > 1)
+                wait.call.thread == *thread
+                    && (wait.call.kind.is_sync()
+                        || (wait.call.polls > 0 && wait.call.end_ns + BUSY_TICK_NS > now_ns()))
             })
         };
         let threads: Vec<u32> = paused
@@ -188,7 +193,7 @@ impl Supervisor {
         let waits = followed.waits();
         let longest_ns = waits
             .iter()
-            .filter(|wait| wait.call.polls != 1)
+            .filter(|wait| wait.goes_on_at(now))
             .map(|wait| now.saturating_sub(wait.call.start_ns))
             .max();
         let mut level = Attention::None;

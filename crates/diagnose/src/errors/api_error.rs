@@ -1,8 +1,9 @@
 use super::{failed_call, was_fatal};
+use crate::blame::location_of;
 use crate::results::meaning;
 use crate::words::{bytes, call_at, call_name};
-use crate::{About, Finding, Scene};
-use cuwhy_recording::{Failure, Kind};
+use crate::{About, Finding, Scene, Severity};
+use cuwhy_recording::{Call, Failure, Kind};
 
 pub const ABOUT: About = About {
     code: "api-error",
@@ -18,7 +19,12 @@ const PROBING: [u32; 9] = [100, 217, 500, 704, 705, 712, 801, 910, 34];
 
 pub(super) fn explain(scene: Scene, failure: &Failure) -> Option<Finding> {
     let (process, call) = (scene.process, &failure.first);
-    let is_probe = PROBING.contains(&call.result);
+    let same_line = |next: &Call| location_of(process, next) == location_of(process, call);
+    let is_tuning =
+        call.kind == Kind::PrepareKernel && failure.next_success.as_ref().is_some_and(same_line);
+    let is_probe = PROBING.contains(&call.result)
+        || is_tuning
+        || process.symbols.api(call.api) == "cuMemHostGetDevicePointer";
     (!is_probe || was_fatal(scene, failure)).then_some(())?;
     let summary = format!(
         "{} failed: {}",
@@ -40,6 +46,10 @@ pub(super) fn explain(scene: Scene, failure: &Failure) -> Option<Finding> {
         .as_ref()
         .and_then(|memory| memory.freed.as_ref())
     {
+        // Destructors that run after a device reset free what is gone already, which does no harm.
+        if free.kind == Kind::Teardown && call.kind == Kind::Free {
+            finding.severity = Severity::Note;
+        }
         finding.label_call(process, free, "that memory was freed here");
         finding.say(format!(
             "it was given memory that {} had freed",

@@ -13,7 +13,7 @@ use crate::blame::Stack;
 use crate::results::result_name;
 use crate::words::{call_at, call_name, counted};
 use crate::{About, Finding, Scene, Severity};
-use cuwhy_recording::{Failure, Process};
+use cuwhy_recording::{Failure, Kind, Process};
 
 pub const ABOUT: &[About] = &[
     wrong_device::ABOUT,
@@ -108,7 +108,12 @@ fn explain(scene: Scene, failure: &Failure) -> Option<Finding> {
     if Stack::of(process, &failure.first).is_through_library() {
         finding.provisional = scene.run.ending.is_none();
         if !was_fatal(scene, failure) {
-            (finding.code != "api-error").then_some(())?;
+            let is_worth_a_note = failure.first.kind == Kind::Launch
+                || matches!(
+                    finding.code.as_str(),
+                    "out-of-memory" | "capture-invalidated"
+                );
+            is_worth_a_note.then_some(())?;
             finding.severity = Severity::Note;
         }
     }
@@ -119,7 +124,12 @@ fn explain(scene: Scene, failure: &Failure) -> Option<Finding> {
 fn was_fatal(scene: Scene, failure: &Failure) -> bool {
     let by_user = scene.run.interrupted_ns.is_some()
         || scene.run.ending == Some(cuwhy_recording::Ending::KilledOnHang);
-    scene.run_failed() && !by_user && failure.launches_after == 0 && scene.process.fault.is_none()
+    let moved_on = failure.next_success.is_some() && !failure.first.kind.allocates();
+    scene.run_failed()
+        && !by_user
+        && !moved_on
+        && failure.launches_after == 0
+        && scene.process.fault.is_none()
 }
 
 /// A `certain` error at the line of a failed call.

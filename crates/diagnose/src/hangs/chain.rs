@@ -132,12 +132,7 @@ impl<'a> Index<'a> {
 fn follow<'a>(index: &Index<'a>, wait: &'a Wait, steps: &mut usize) -> Option<Stuck<'a>> {
     let (process, call) = (index.process, &wait.call);
     let pending = &process.pending;
-    if call.polls > 0 {
-        let beat_ns = call.duration_ns() / u64::from(call.polls);
-        let still_polls =
-            pending.at_ns.saturating_sub(call.end_ns) < SECOND.max(beat_ns.saturating_mul(4));
-        (call.polls > 2 && still_polls).then_some(())?;
-    }
+    wait.goes_on_at(pending.at_ns).then_some(())?;
     let own_queue = index
         .by_stream
         .get(&call.stream)
@@ -160,7 +155,7 @@ fn follow<'a>(index: &Index<'a>, wait: &'a Wait, steps: &mut usize) -> Option<St
     } else {
         call.start_ns
     };
-    let is_exact = call.kind.is_sync() || call.kind.is_poll();
+    let is_exact = call.kind.is_sync() || call.kind.is_poll() || wait.is_callback();
     match call.kind {
         Kind::EventSync | Kind::EventPoll => wait
             .awaits
@@ -190,14 +185,27 @@ fn follow<'a>(index: &Index<'a>, wait: &'a Wait, steps: &mut usize) -> Option<St
     *steps += walk.steps;
     (!is_unknown_event || !walk.roots.is_empty()).then_some(())?;
     let mut roots = walk.roots;
-    roots.sort_by_key(|root| root.work.call.start_ns);
+    roots.sort_by_key(|root| (root.work.unsure, root.work.call.start_ns));
+    (!wait.is_callback() || !roots.is_empty()).then_some(())?;
+    // Loading is no cause where the new kernel would have had to wait for the old one anyway.
+    let is_behind = |root: &Root| !could_run_beside(process, call, root.queue.stream);
+    let why = if why == Why::FirstUse && roots.first().is_some_and(is_behind) {
+        Why::Asked
+    } else {
+        why
+    };
     let moved = walk
         .visited
         .values()
         .map(|queue| queue.moved_ns)
         .chain(roots.iter().map(Root::began_ns));
 
-    let since_ns = moved.chain(index.resumed_ns).fold(call.start_ns, u64::max);
+    // A program that goes on calling CUDA is not waiting for its host function.
+    let busy_ns = wait.is_callback().then_some(pending.last_call_ns);
+    let since_ns = moved
+        .chain(index.resumed_ns)
+        .chain(busy_ns)
+        .fold(call.start_ns, u64::max);
     let began_ns = roots.iter().map(Root::began_ns).max().unwrap_or(since_ns);
     // The watcher is parked during a teardown, but it had half a second's look before.
     let needed_ns = pending.at_ns.saturating_sub(began_ns) / 2;
@@ -215,6 +223,26 @@ fn follow<'a>(index: &Index<'a>, wait: &'a Wait, steps: &mut usize) -> Option<St
         until_ns: pending.at_ns,
         is_in_view,
     })
+}
+
+/// Whether the kernel that a call loads could have run while `older` is busy.
+fn could_run_beside(process: &Process, first_use: &Call, older: u32) -> bool {
+    let Some(busy) = process.streams.get(&older) else {
+        return true;
+    };
+    let is_apart =
+        |stream: &Stream| stream.context == busy.context && !busy.is_ordered_with(stream);
+    match process.streams.get(&first_use.stream) {
+        Some(stream) => first_use.stream != older && is_apart(stream),
+        // Its stream is not yet known, so any that exists will do.
+        None => {
+            busy.role != StreamRole::Legacy
+                || process
+                    .streams
+                    .iter()
+                    .any(|(&id, stream)| id != older && is_apart(stream))
+        }
+    }
 }
 
 struct Walk<'a, 'i> {
@@ -311,7 +339,10 @@ impl Stuck<'_> {
     }
 
     pub fn waiter(&self, process: &Process) -> String {
-        thread_name(process, self.wait.call.thread)
+        match self.wait.is_callback() {
+            true => "a host function".into(),
+            false => thread_name(process, self.wait.call.thread),
+        }
     }
 
     pub fn call_name(&self, process: &Process) -> String {

@@ -99,6 +99,9 @@ pub fn explain(scene: Scene, stuck: &Stuck) -> Finding {
             }
         }
     }
+    if process.counts.dropped_records > 0 || process.counts.unmarked_work > 0 {
+        finding.say("some work was not recorded or followed, and the call may be waiting for that");
+    }
     finding.say_fit(process, device(stuck));
     finding.sure_if(false);
     finding

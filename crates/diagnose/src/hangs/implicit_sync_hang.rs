@@ -29,12 +29,6 @@ pub fn explain(process: &Process, stuck: &Stuck, root: &Root) -> Finding {
     );
     finding.label_call(process, &kernel.call, format!("{name} was launched here"));
     finding.labels.extend(device_labels);
-    finding.sure_if(
-        is_sure
-            && matches!(
-                stuck.wait.call.kind,
-                Kind::Free | Kind::Unload | Kind::Teardown
-            ),
-    );
+    finding.sure_if(is_sure && matches!(stuck.wait.call.kind, Kind::Free | Kind::Unload));
     finding
 }

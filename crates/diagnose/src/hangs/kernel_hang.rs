@@ -78,9 +78,10 @@ pub fn identify<'a>(
     }
     let identity = |work: &Work| (work.call.object, location_of(process, &work.call));
     let first = suspects.first().map(|work| identity(work));
+    let mut sites = rustc_hash::FxHashSet::default();
     let agree = suspects
         .iter()
-        .take(1000)
+        .filter(|work| sites.insert((work.call.object, work.call.site)))
         .all(|work| Some(identity(work)) == first);
     let culprit = suspects
         .first()

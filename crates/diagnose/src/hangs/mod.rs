@@ -74,7 +74,7 @@ impl Scene<'_> {
             || self
                 .run
                 .interrupted_ns
-                .is_some_and(|at_ns| oldest.is_none_or(|start_ns| start_ns < at_ns))
+                .is_some_and(|at_ns| oldest.unwrap_or(self.process.pending.last_call_ns) < at_ns)
     }
 
     fn patience_ns(&self) -> u64 {
@@ -117,6 +117,7 @@ pub(crate) fn find(scene: Scene) -> Vec<Finding> {
     hangs.sort_by_cached_key(|stuck| {
         let call = &stuck.wait.call;
         (
+            stuck.wait.is_callback(),
             stuck.roots.is_empty(),
             !Stack::of(process, call).has_user_code(),
             call.polls > 0,
@@ -131,7 +132,7 @@ pub(crate) fn find(scene: Scene) -> Vec<Finding> {
             .iter_mut()
             .find(|(earlier, _)| stuck.roots.is_empty() || earlier.shares_root(stuck))
         {
-            Some((_, finding)) if finding.evidence.len() < 12 => {
+            Some((_, finding)) if finding.evidence.len() < 12 && !stuck.wait.is_callback() => {
                 let call = &stuck.wait.call;
                 finding.say(format!(
                     "{} waits too, in {}",
@@ -187,7 +188,7 @@ fn explain(scene: Scene, stuck: &Stuck) -> Finding {
         ));
     }
     // A library's polling thread may outlive the work that the program cared about.
-    let left_polling = stuck.wait.call.polls > 0
+    let left_polling = (stuck.wait.call.polls > 0 || stuck.wait.is_callback())
         && scene.run.ending == Some(Ending::Exited(0))
         && !scene.was_interrupted();
     let ended_in_it = process.ended_ns.is_some() && !left_polling;

@@ -70,6 +70,7 @@ impl Rhythms {
         {
             return;
         }
+        self.busy.calls += 1;
         let thread = self.threads.entry(call.thread).or_default();
         let (pauses, busy) = (&mut self.pauses, self.busy);
         thread.called(call, self.stall_after_ns, busy, |pause, site| {

@@ -8,9 +8,10 @@ use rustc_hash::FxHashMap;
 const MOST_SITES: usize = 4096;
 const MOST_SAMPLES: u32 = 6;
 
-/// All finished work of a process so far.
+/// All calls and finished work of a process so far.
 #[derive(Clone, Copy, Default)]
 pub struct Busy {
+    pub calls: u64,
     works: u64,
     ns: u64,
 }
@@ -80,6 +81,7 @@ impl ThreadRhythm {
                     in_routine: is_routine(call) && this.previous.as_ref().is_some_and(is_routine),
                     rhythm,
                     work_finished: busy.works - before.works,
+                    other_calls: (busy.calls - before.calls).saturating_sub(1),
                     busy_ns: busy.ns - before.ns,
                     samples: this
                         .samples

@@ -1,7 +1,7 @@
 use super::stall::Stall;
 use crate::words::{bytes, duration, gpu_name, some_of, work_at};
 use crate::{About, Finding};
-use cuwhy_recording::{GpuProcess, Kind, MILLISECOND, PausePlace, Pulse, SECOND};
+use cuwhy_recording::{GpuProcess, Kind, MILLISECOND, PausePlace, Pulse, Run, SECOND};
 
 pub const ABOUT: About = About {
     code: "gpu-contention",
@@ -178,27 +178,32 @@ fn outside(stall: &Stall, summary: String) -> Finding {
             duration(slow.call.gpu.duration_ns())
         ));
     }
-    let censuses = stall
-        .run
+    let others = stall
+        .uuid()
+        .and_then(|gpu| other_processes(stall.run, gpu, (stall.from_ns, stall.to_ns)));
+    others.into_iter().for_each(|others| finding.say(others));
+    finding
+}
+
+/// Who else was on a GPU at about that time, if anybody.
+pub fn other_processes(run: &Run, gpu: &str, (from_ns, to_ns): (u64, u64)) -> Option<String> {
+    let censuses = run
         .machine
         .censuses
         .iter()
-        .filter(|census| Some(&census.gpu) == stall.uuid());
-    let nearest = censuses.min_by_key(|census| census.at_ns.abs_diff(stall.to_ns));
-    if let Some(census) = nearest.filter(|census| {
-        census.at_ns.abs_diff(stall.to_ns) < stall.length_ns().saturating_add(10 * SECOND)
-    }) {
-        let own_pids: std::collections::BTreeSet<_> = census.own_pids.iter().collect();
+        .filter(|census| census.gpu == gpu);
+    let near = from_ns.saturating_sub(10 * SECOND)..to_ns.saturating_add(10 * SECOND);
+    let census = censuses
+        .filter(|census| near.contains(&census.at_ns))
+        .min_by_key(|census| census.at_ns.abs_diff(to_ns))?;
+    if census.pids_are_ours {
         let others = census
             .processes
             .iter()
-            .filter(|other| !own_pids.contains(&other.pid));
-        let strangers = census.processes.len().saturating_sub(census.own_pids.len());
-        match some_of(others.map(name_gpu_process), 6) {
-            listed if census.pids_are_ours && !listed.is_empty() => finding.say(format!("other processes on the GPU: {listed}")),
-            _ if !census.pids_are_ours && strangers > 0 => finding.say(format!("the GPU has {strangers} more processes than ours; in a container their ids can't be told from ours")),
-            _ => {}
-        }
+            .filter(|other| !census.own_pids.contains(&other.pid));
+        let listed = some_of(others.map(name_gpu_process), 6);
+        return (!listed.is_empty()).then(|| format!("other processes on the GPU: {listed}"));
     }
-    finding
+    let strangers = census.processes.len().saturating_sub(census.own_pids.len());
+    (strangers > 0).then(|| format!("the GPU has {strangers} more processes than ours; in a container their ids can't be told from ours"))
 }

@@ -139,10 +139,7 @@ pub fn explain(stall: &Stall) -> Option<Finding> {
     }
     let in_phase_change = samples_of(pause, thread).any(|sample| is_phase_change(process, sample));
     // Other threads kept the GPU fed, so this one may simply have had nothing to do.
-    let others_worked = pause.work_finished > 2000
-        || (pause.work_finished > 20
-            && doing.contains("lock")
-            && sample.is_some_and(|sample| sample.blocker.is_none()));
+    let others_worked = pause.other_calls > 100 && pause.work_finished > 20;
     if !pause.in_routine || in_phase_change || others_worked {
         finding.severity = Severity::Note;
     }

@@ -24,8 +24,8 @@ pub fn explain(stall: &Stall) -> Option<Finding> {
             )
     })?;
     let call = &pause.call;
-    // Work that is slow beyond its like is the cause itself, and the call only its victim.
-    stall.slow_work().is_empty().then_some(())?;
+    // Where the loop always makes this call, work that was slow for once is the cause.
+    (stall.slow_work().is_empty() || !pause.in_routine).then_some(())?;
     let is_unrelated = |work: &cuwhy_recording::Call| {
         work.context == call.context && (call.stream == 0 || work.stream != call.stream)
     };

@@ -2,6 +2,7 @@
 //! Pauses that overlap are one stall, and the cause that explains them all is blamed.
 
 mod allocator_churn;
+mod crowded_stretch;
 mod gpu_contention;
 mod host_stall;
 mod implicit_sync;
@@ -44,6 +45,7 @@ const CAUSES: &[fn(&Stall) -> Option<Finding>] = &[
     allocator_churn::explain,
     gpu_contention::explain_unexplained,
     host_stall::explain,
+    slow_kernel::explain_unusual,
 ];
 
 pub fn find(recording: &Recording) -> Vec<Finding> {
@@ -85,16 +87,18 @@ pub fn find(recording: &Recording) -> Vec<Finding> {
     };
     let mut findings: Vec<Finding> = found.into_iter().map(total).collect();
     for process in &recording.processes {
+        findings.extend(crowded_stretch::find(&recording.run, process, &findings));
         for long in &process.long_kernels {
             if findings.len() >= crate::MOST_FINDINGS {
                 return findings;
             }
             let is_told = findings.iter().any(|finding| {
                 let span = crate::rhythm::span_of(&long.launch);
-                finding
-                    .span_ns
-                    .is_some_and(|told| crate::rhythm::overlap_ns(told, span) > 0)
-                    && finding.code != "serial-kernel"
+                finding.pid == Some(process.pid)
+                    && finding
+                        .span_ns
+                        .is_some_and(|told| crate::rhythm::overlap_ns(told, span) > 0)
+                    && finding.severity != Severity::Note
             });
             findings.extend(
                 watchdog_risk::explain(process, long)

@@ -10,6 +10,8 @@ use cuwhy_recording::{
 /// Of all processes together, since each is matched against the others.
 const MOST_PAUSES: usize = 2048;
 
+const NEXT_STEP_NS: u64 = 5 * MILLISECOND;
+
 pub struct Stall<'a> {
     pub run: &'a Run,
     /// Of the longest pause.
@@ -56,14 +58,14 @@ pub fn all(recording: &Recording) -> Vec<Stall<'_>> {
             let leader = stall.pauses[0].1;
             let coincide =
                 |a: (u64, u64), b: (u64, u64)| overlap_ns(a, b) > b.1.saturating_sub(b.0) / 2;
-            let touches = |a: (u64, u64)| {
-                a.0 < pause.to_ns.saturating_add(MILLISECOND)
-                    && pause.from_ns < a.1.saturating_add(MILLISECOND)
-            };
             // A crowded GPU gives a run of pauses, each in whichever call comes next.
+            let is_run = leader.count > leader.episodes || pause.count > pause.episodes;
+            let touch = |a: (u64, u64), b: (u64, u64)| {
+                a.0 < b.1.saturating_add(NEXT_STEP_NS) && b.0 < a.1.saturating_add(NEXT_STEP_NS)
+            };
             leader.spans.iter().any(|&span| {
                 coincide(span, (pause.from_ns, pause.to_ns))
-                    || (leader.count > leader.episodes && touches(span))
+                    || (is_run && pause.spans.iter().any(|&own| touch(span, own)))
             })
         };
         match stalls.iter_mut().find(coincides) {
@@ -190,7 +192,7 @@ impl<'a> Stall<'a> {
 
     /// The canary's beats of one sort within it, on its GPU or on the CPU, if they cover it.
     pub fn canary(&self, on_gpu: bool, pulses: &[Pulse]) -> Option<&'a Beat> {
-        let gpu = self.uuid().filter(|_| on_gpu);
+        let gpu = if on_gpu { Some(self.uuid()?) } else { None };
         let beats = self
             .run
             .machine

@@ -231,8 +231,8 @@ fn new_event(process: &Process, context: u64) -> Option<u64> {
     } else {
         DISABLE_TIMING
     };
-    // SAFETY: the lane's context is live while the lane is in use.
     process.driver.within(context, || {
+        // SAFETY: the lane's context is live while the lane is in use.
         ask(|out| unsafe { process.driver.create_event(out, flags) })
     })
 }

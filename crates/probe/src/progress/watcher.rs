@@ -217,8 +217,8 @@ impl Watcher {
 
     fn report_timing(&mut self, lane: &Lane, mark: u64) {
         let (mut elapsed_ms, driver) = (0.0, &self.process.driver);
-        // SAFETY: both marks have finished, and neither event is recycled yet.
         if mark > 1
+// SAFETY: both marks have finished, and neither event is recycled yet.
             && unsafe { driver.elapsed_ms(&mut elapsed_ms, lane.event(mark - 1), lane.event(mark)) }
                 == SUCCESS
         {

@@ -135,7 +135,8 @@ impl Python {
             let minor = numbers.next()?.parse().ok()?;
             // Pre-releases, free-threaded builds and builds that trace references differ.
             numbers.next()?.trim_end_matches('+').parse::<u32>().ok()?;
-            if version.contains("free-threading") || symbol(c"_Py_ForgetReference").is_some() {
+            let traces_references = minor < 13 && symbol(c"_Py_ForgetReference").is_some();
+            if version.contains("free-threading") || traces_references {
                 return None;
             }
             Some(Python {

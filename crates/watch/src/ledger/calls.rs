@@ -8,7 +8,7 @@ use zerocopy::FromBytes;
 const MOST_ESCAPES: usize = 64;
 
 impl Ledger {
-    pub(super) fn to_call(&mut self, thread: u32, record: &CallRecord) -> Option<Call> {
+    pub(super) fn resolve(&mut self, thread: u32, record: &CallRecord) -> Option<Call> {
         let kind = APIS.get(usize::from(record.api))?.kind;
         let primary = (kind == Kind::Teardown)
             .then(|| self.contexts.primary_of(record))
@@ -51,7 +51,7 @@ impl Ledger {
         tail: &[u8],
         observer: &mut impl Observer,
     ) -> Option<()> {
-        let mut call = self.to_call(thread, record)?;
+        let mut call = self.resolve(thread, record)?;
         let mut arguments = Vec::new();
         if let Ok((shape, rest)) = ring::Shape::read_from_prefix(tail) {
             call.shape = Shape {
@@ -138,8 +138,8 @@ impl Ledger {
             Kind::FindKernel | Kind::PrepareKernel => {
                 self.contexts.use_kernel(call);
             }
-            Kind::StreamCreate => self.queues.stream_created(call),
-            Kind::StreamDestroy => self.queues.stream_destroyed(record.stream, call.start_ns),
+            Kind::StreamCreate => self.queues.streams.created(call),
+            Kind::StreamDestroy => self.queues.streams.destroyed(record.stream, call.start_ns),
             Kind::PeerAccess => {
                 self.process
                     .peers
@@ -165,7 +165,11 @@ impl Ledger {
         let Some(capture) = self.graphs.capture_by(launch.thread) else {
             return;
         };
-        let role = self.queues.stream(launch.stream).map(|stream| stream.role);
+        let role = self
+            .queues
+            .streams
+            .get(launch.stream)
+            .map(|stream| stream.role);
         if !matches!(role, Some(StreamRole::Legacy | StreamRole::PerThread(_))) {
             return;
         }

@@ -139,7 +139,8 @@ impl Ledger {
             .filter(|found| found.freed.is_none() && found.made.kind == Kind::Alloc);
         let owners = (self
             .queues
-            .stream(call.stream)
+            .streams
+            .get(call.stream)
             .map(|stream| ("stream", stream.context, stream.device)))
         .into_iter()
         .chain([("function", function_home.number, function_home.device)])

@@ -9,6 +9,7 @@ mod graphs;
 mod history;
 mod memory;
 mod queues;
+mod streams;
 
 use cuwhy_recording::{Call, Device, Pending, Process, Range, RunningCallback, Wait};
 use cuwhy_ring::*;
@@ -115,7 +116,7 @@ impl Ledger {
             return;
         }
         observer.thread_ended(record.tid);
-        self.queues.thread_ended(record.tid);
+        self.queues.streams.thread_ended(record.tid);
         self.explanations.remove(&record.tid);
         self.ended_threads.push_back(record.tid);
         if self.ended_threads.len() > MOST_THREADS {
@@ -178,7 +179,7 @@ impl Ledger {
 
     /// A call that a thread has not yet returned from.
     pub fn wait(&mut self, thread: u32, record: &CallRecord) -> Option<Wait> {
-        let call = self.to_call(thread, record)?;
+        let call = self.resolve(thread, record)?;
         let awaits = matches!(
             call.kind,
             Kind::EventSync | Kind::EventPoll | Kind::EventWait
@@ -187,6 +188,14 @@ impl Ledger {
             awaits: awaits.then(|| self.queues.event(call.object)).flatten(),
             first_use: call.kind.names_kernel() && !self.contexts.has_loaded(&call),
             call,
+        })
+    }
+
+    /// A queued host function is how some programs wait, JAX among them.
+    pub fn waiting_callbacks(&self) -> impl Iterator<Item = Wait> {
+        self.queues.queued_callbacks().map(|&call| Wait {
+            call,
+            ..Wait::default()
         })
     }
 
@@ -212,7 +221,7 @@ impl Ledger {
     pub fn evidence(&self, pending: Pending) -> Process {
         Process {
             pending,
-            streams: self.queues.known_streams(),
+            streams: self.queues.streams.all(),
             fault: self.faults.first.clone(),
             failures: self.failures.snapshot(self.process.counts),
             ..self.process.clone()

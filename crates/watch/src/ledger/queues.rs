@@ -2,7 +2,8 @@
 
 use super::contexts::Context;
 use super::graphs::SharedGraph;
-use cuwhy_recording::{Call, GpuSpan, Graph, Point, Queue, Stream, StreamRole, Work};
+use super::streams::Streams;
+use cuwhy_recording::{Call, GpuSpan, Graph, Point, Queue, Stream, Work};
 use cuwhy_ring::*;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, VecDeque};
@@ -10,7 +11,7 @@ use std::collections::{BTreeMap, VecDeque};
 /// Far more than the driver queues. It is reached only when the watcher has stopped reporting.
 const LONGEST_QUEUE: usize = 1 << 15;
 const MOST_EVENTS: usize = 1 << 17;
-const MOST_IDLE_STREAMS: usize = 8192;
+const LOOK_AHEAD: usize = 64;
 /// With dumps armed, faulting work seems to finish, so this much finished work is kept.
 const KEPT_FOR_DUMPS: usize = 4096;
 
@@ -39,14 +40,9 @@ struct Lane {
     last_sequence: u64,
 }
 
-/// A handle, with the context and thread that give a default stream its meaning.
-type StreamKey = (u64, u32, u32);
-
 #[derive(Default)]
 pub struct Queues {
-    ids: FxHashMap<StreamKey, (u32, u64)>,
-    streams: FxHashMap<u32, Stream>,
-    made: u32,
+    pub streams: Streams,
     lanes: FxHashMap<u32, Lane>,
     busy: FxHashMap<u32, Busy>,
     events: FxHashMap<u64, Point>,
@@ -55,14 +51,6 @@ pub struct Queues {
     lately_finished: VecDeque<Item>,
     /// Work that has just been retired, for the caller to take.
     pub finished: Vec<Call>,
-}
-
-fn key(handle: u64, context: u32, thread: u32) -> StreamKey {
-    match handle {
-        LEGACY_STREAM => (handle, context, 0),
-        PER_THREAD_STREAM => (handle, context, thread),
-        _ => (handle, 0, 0),
-    }
 }
 
 impl Item {
@@ -87,111 +75,40 @@ impl Queues {
         }
     }
 
-    pub fn stream(&self, id: u32) -> Option<Stream> {
-        self.streams.get(&id).copied()
-    }
-
-    pub fn stream_of(
-        &mut self,
-        call: &CallRecord,
-        thread: u32,
-        context: u32,
-    ) -> Option<(u32, Stream)> {
+    pub fn stream_of(&self, call: &CallRecord, thread: u32, context: u32) -> Option<(u32, Stream)> {
         let id = match (call.stream, self.lanes.get(&call.lane)) {
             (0, _) => return None,
             (_, Some(lane)) => lane.stream,
-            (handle, None) => self.ids.get(&key(handle, context, thread))?.0,
+            (handle, None) => self.streams.find(handle, context, thread)?,
         };
-        Some((id, self.stream(id)?))
+        Some((id, self.streams.get(id)?))
     }
 
     pub fn context_of_lane(&self, lane: u32) -> Option<u32> {
-        Some(self.stream(self.lanes.get(&lane)?.stream)?.context)
-    }
-
-    fn add_stream(&mut self, key: StreamKey, stream: Stream, at_ns: u64) -> u32 {
-        if self.streams.len() > self.ids.len() + self.busy.len() + MOST_IDLE_STREAMS {
-            let oldest_kept = self.made.saturating_sub(MOST_IDLE_STREAMS as u32 / 2);
-            let live: Vec<u32> = self.ids.values().map(|&(id, _)| id).collect();
-            let busy = &self.busy;
-            self.streams
-                .retain(|id, _| *id > oldest_kept || busy.contains_key(id) || live.contains(id));
-        }
-        self.made += 1;
-        self.ids.insert(key, (self.made, at_ns));
-        self.streams.insert(self.made, stream);
-        self.made
-    }
-
-    pub fn stream_created(&mut self, call: &Call) {
-        let stream = Stream {
-            context: call.context,
-            device: call.device,
-            ..Stream::default()
-        };
-        self.add_stream(key(call.object, 0, 0), stream, call.end_ns);
+        Some(self.streams.get(self.lanes.get(&lane)?.stream)?.context)
     }
 
     pub fn open_lane(&mut self, lane: &LaneRecord, thread: u32, context: Context, at_ns: u64) {
-        let role = match lane.stream {
-            LEGACY_STREAM => StreamRole::Legacy,
-            PER_THREAD_STREAM => StreamRole::PerThread(thread),
-            _ if lane.blocking != 0 => StreamRole::Blocking,
-            _ => StreamRole::NonBlocking,
-        };
-        let stream = Stream {
-            role,
-            context: context.number,
-            device: context.device,
-        };
-        let key = key(lane.stream, context.number, thread);
-        let known = self.ids.get(&key).map(|&(id, _)| id);
-        let id = known.unwrap_or_else(|| self.add_stream(key, stream, at_ns));
-        self.streams.insert(id, stream);
+        let stream = self.streams.of_lane(lane, thread, context, at_ns);
         self.lanes.insert(
             lane.lane,
             Lane {
-                stream: id,
+                stream,
                 last_sequence: 0,
             },
         );
     }
 
-    /// Another thread may have got the handle again before this record was written.
-    pub fn stream_destroyed(&mut self, handle: u64, began_ns: u64) {
-        if self
-            .ids
-            .get(&(handle, 0, 0))
-            .is_some_and(|&(_, made_ns)| made_ns <= began_ns)
-        {
-            self.ids.remove(&(handle, 0, 0));
-        }
-    }
-
-    pub fn thread_ended(&mut self, thread: u32) {
-        self.ids.retain(|&(_, _, owner), _| owner != thread);
-    }
-
     pub fn context_ended(&mut self, context: u32) {
-        let streams = &self.streams;
-        let survives = |id: &u32| {
-            streams
-                .get(id)
-                .is_some_and(|stream| stream.context != context)
-        };
-        self.ids.retain(|_, (id, _)| survives(id));
-        self.lanes.retain(|_, lane| survives(&lane.stream));
+        self.streams.context_ended(context);
+        self.lanes
+            .retain(|_, lane| !self.streams.is_in(lane.stream, context));
         self.abandon(context);
     }
 
     /// Its work will never be seen to end.
     pub fn abandon(&mut self, context: u32) {
-        let streams = &self.streams;
-        let doomed = |id: &u32, _: &mut Busy| {
-            streams
-                .get(id)
-                .is_none_or(|stream| stream.context == context)
-        };
+        let doomed = |id: &u32, _: &mut Busy| self.streams.is_in(*id, context);
         let items = self
             .busy
             .extract_if(doomed)
@@ -350,20 +267,13 @@ impl Queues {
 
     /// Work on `stream` has finished, which may free the streams that had to wait for it.
     fn pass_on(&mut self, stream: u32, queued_ns: u64, at_ns: u64) {
-        if self.busy.len() > 1
-            && let Some(moved) = self.stream(stream)
-        {
+        if self.busy.len() > 1 {
             for (id, busy) in &mut self.busy {
                 let behind = busy
                     .items
                     .front()
                     .is_some_and(|head| head.work.call.start_ns >= queued_ns);
-                if behind
-                    && self
-                        .streams
-                        .get(id)
-                        .is_some_and(|other| other.is_ordered_with(&moved))
-                {
+                if behind && self.streams.are_ordered(*id, stream) {
                     busy.moved_ns = at_ns;
                 }
             }
@@ -400,11 +310,7 @@ impl Queues {
                 .front()
                 .is_some_and(|head| head.work.call.end_ns <= point.until_ns)
         };
-        let ordered = |id: &u32| {
-            self.stream(*id)
-                .zip(self.stream(point.stream))
-                .is_some_and(|(a, b)| a.is_ordered_with(&b))
-        };
+        let ordered = |id: &u32| self.streams.are_ordered(*id, point.stream);
         !self
             .busy
             .iter()
@@ -467,11 +373,7 @@ impl Queues {
         };
         let until_ns = point.map_or(call.start_ns, |point| point.until_ns.min(call.start_ns));
         for (id, busy) in &mut self.busy {
-            let in_context = || {
-                self.streams
-                    .get(id)
-                    .is_some_and(|stream| stream.context == call.context)
-            };
+            let in_context = || self.streams.is_in(*id, call.context);
             if !point.map_or_else(in_context, |point| point.stream == *id) {
                 continue;
             }
@@ -503,11 +405,18 @@ impl Queues {
         self.busy.values().any(|busy| !busy.items.is_empty())
     }
 
-    pub fn known_streams(&self) -> BTreeMap<u32, Stream> {
-        self.streams
-            .iter()
-            .map(|(&id, &stream)| (id, stream))
-            .collect()
+    /// The oldest host function of each stream that has not yet had its turn.
+    pub fn queued_callbacks(&self) -> impl Iterator<Item = &Call> {
+        self.busy.values().filter_map(|busy| {
+            let calls = busy
+                .items
+                .iter()
+                .filter(|item| item.done_by_ns == 0)
+                .map(|item| &item.work.call);
+            calls
+                .take(LOOK_AHEAD)
+                .find(|call| call.kind == Kind::HostFunction)
+        })
     }
 
     pub fn unfinished_calls(&self) -> impl Iterator<Item = Call> {
