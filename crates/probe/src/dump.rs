@@ -16,11 +16,12 @@ const GENERATION_FLAGS: u32 = 7;
 /// Skip unrelocated images, and global, shared, local and constant memory.
 const SKIP_ALL_MEMORY: u32 = 0b10_1111;
 
-pub fn arm_if_asked(process: &Process) {
+/// Returns whether it has armed the trigger.
+pub fn arm_if_asked(process: &Process) -> bool {
     let (shared, driver) = (process.ring.shared(), &process.driver);
     if shared.requests.arm_dump.load(Acquire) == 0 || shared.watcher.dump_answer.load(Relaxed) != 0
     {
-        return;
+        return false;
     }
     let stem = shared
         .requests
@@ -49,4 +50,5 @@ pub fn arm_if_asked(process: &Process) {
         .watcher
         .dump_answer
         .store(armed.map_or(DUMP_REFUSED, |()| DUMP_ARMED), Release);
+    armed.is_some()
 }

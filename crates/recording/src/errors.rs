@@ -1,6 +1,7 @@
 //! Failed calls and GPU faults, with what was known when they happened.
 
 use crate::{Call, Pending};
+use std::collections::BTreeSet;
 
 evidence! {
     /// The first error that the GPU raised in a process.
@@ -16,6 +17,8 @@ evidence! {
         pub pending: Pending,
         /// The allocations, live or freed, that the unfinished work points into.
         pub memory: Vec<Allocation>,
+        /// Those of its sites from which work had lately run to its end.
+        pub proven_sites: BTreeSet<u64>,
         /// The first call of the program's that returned it, and how many did in all.
         pub surfaced: Option<Call>,
         pub failed_calls: u64,

@@ -198,13 +198,26 @@ fn from_view<'a>(process: &'a Process, fault: &'a Fault) -> Suspects<'a> {
             () => "launches raced on one stream, or were not all followed",
         });
     }
+    let stood_still = |queue: &Queue| {
+        queue.work.first().is_some_and(|head| {
+            queue
+                .moved_ns
+                .max(head.call.end_ns)
+                .saturating_add(NOTICE_NS)
+                < pending.view_ns
+        })
+    };
+    let may_have_moved = !is_timely && !pending.queues.iter().any(stood_still);
     // Kernels fault far more often than copies, and one that ran for long has been behaving.
     all.sort_by_key(|suspect| {
         let call = &suspect.work.call;
         let is_old = fault.seen_ns.saturating_sub(call.start_ns) > 2000 * MILLISECOND;
+        // Where the GPU may have moved on unseen, a line that has just worked is the less likely.
+        let has_worked = may_have_moved && fault.proven_sites.contains(&call.site);
         (
             !matches!(call.kind, Kind::Launch | Kind::GraphLaunch),
             is_old,
+            has_worked,
         )
     });
     for suspect in &mut all {

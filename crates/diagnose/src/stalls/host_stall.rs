@@ -82,6 +82,8 @@ pub fn explain(stall: &Stall) -> Option<Finding> {
     })?;
     let thread = pause.call.thread;
     let sample = commonest(process, pause, thread);
+    // A library's worker, such as autograd's, rests whenever the program does something else.
+    (sample.is_some() || pause.other_calls == 0).then_some(())?;
     let collecting = pause
         .samples
         .iter()
@@ -139,7 +141,11 @@ pub fn explain(stall: &Stall) -> Option<Finding> {
     }
     let in_phase_change = samples_of(pause, thread).any(|sample| is_phase_change(process, sample));
     // Other threads kept the GPU fed, so this one may simply have had nothing to do.
-    let others_worked = pause.other_calls > 100 && pause.work_finished > 20;
+    let awaits_a_thread = sample.is_some_and(|sample| {
+        sample.syscall.as_deref() == Some("futex") && sample.blocker.is_none()
+    });
+    let others_worked =
+        pause.other_calls > if awaits_a_thread { 20 } else { 100 } && pause.work_finished > 20;
     if !pause.in_routine || in_phase_change || others_worked {
         finding.severity = Severity::Note;
     }

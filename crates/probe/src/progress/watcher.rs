@@ -92,8 +92,8 @@ impl Watcher {
     fn watch(&mut self) {
         let (progress, shared) = (&self.process.progress, &self.process.ring.shared().watcher);
         let mut moved_ns = now_ns();
-        while !self.process.exiting.load(Acquire) {
-            crate::dump::arm_if_asked(self.process);
+        // Once a dump is armed, our queries could only get in its way.
+        while !self.process.exiting.load(Acquire) && !crate::dump::arm_if_asked(self.process) {
             self.adopt_new_lanes();
             let began = now_ns();
             let mut lanes = mem::take(&mut self.lanes);

@@ -3,7 +3,7 @@
 use super::Ledger;
 use cuwhy_recording::{Allocation, Call, Fault, Pending, SECOND};
 use cuwhy_ring::{FaultRecord, is_fault};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 const WORK_PER_STREAM: usize = 2048;
 
@@ -76,7 +76,14 @@ impl Ledger {
                 view_ns,
                 ..unfinished
             };
+            let finished = self
+                .history
+                .latest(WORK_PER_STREAM)
+                .filter(|call| call.gpu.end_ns != 0);
+            let finished: BTreeSet<u64> = finished.map(|call| call.site).collect();
+            let sites = pending.all_work().map(|work| work.call.site);
             Fault {
+                proven_sites: sites.filter(|site| finished.contains(site)).collect(),
                 asked_ns,
                 seen_ns,
                 memory: self.memory_behind(&pending),
