@@ -137,3 +137,9 @@ fn a_summary_survives_json() {
     assert!(json.contains(r#""kind":"illegal-address""#));
     assert_eq!(serde_json::from_str::<Dump>(&json).unwrap(), dump);
 }
+
+#[test]
+fn a_loop_that_starts_on_the_line_before_it_gets_its_own_line() {
+    let device = device("inherited-line.core");
+    assert_places(&device.kernels[0], &[(Running, 4, "wait_for_flag:10")]);
+}

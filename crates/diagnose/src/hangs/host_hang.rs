@@ -45,7 +45,7 @@ fn deadlock(process: &Process, look: &Look) -> Option<Finding> {
             thread_name(process, only.thread)
         ),
         _ => format!(
-            "deadlock: {} wait for each other ",
+            "deadlock: {} wait for each other",
             counted(cycle.len() as u64, "thread")
         ),
     };

@@ -85,7 +85,8 @@ pub(crate) struct FunctionInfo {
 /// The part of a backend that runs device code.
 pub(crate) trait Gpu {
     /// Loads the module and all of its kernels.
-    fn load(&self, module: &Module) -> Result<Raw>;
+    /// With the PTX, where the module was compiled from source.
+    fn load(&self, module: &Module) -> Result<(Raw, Option<String>)>;
     fn function(&self, module: Raw, name: &str) -> Result<Option<FunctionInfo>>;
     /// `None` where the driver is too old to tell.
     fn parameter_sizes(&self, function: Raw) -> Result<Option<Vec<usize>>>;

@@ -247,8 +247,9 @@ impl Backend for Scripted {
 }
 
 impl Gpu for Scripted {
-    fn load(&self, _: &Module) -> Result<Raw> {
-        self.enter("load", |script| script.loads += 1).map(|()| 0)
+    fn load(&self, _: &Module) -> Result<(Raw, Option<String>)> {
+        self.enter("load", |script| script.loads += 1)
+            .map(|()| (0, None))
     }
 
     fn function(&self, _: Raw, name: &str) -> Result<Option<FunctionInfo>> {

@@ -58,18 +58,18 @@ impl Engine {
         if let Some(loaded) = self.modules.loaded.borrow().get(&module.id()) {
             return Ok(loaded.clone());
         }
-        let handle = match self.core.backend.executor() {
+        let (handle, compiled) = match self.core.backend.executor() {
             Executor::Kernels(gpu) => {
                 self.call(&Label::Other("loading a module"), |_| gpu.load(module))?
             }
-            Executor::Twins(_) => 0,
+            Executor::Twins(_) => (0, None),
         };
         self.worker.note_progress();
         let loaded = Rc::new(Loaded {
             handle,
             outline: match module.code() {
                 Code::Ptx(text) => Some(Outline::of(text)),
-                _ => None,
+                _ => compiled.as_deref().map(Outline::of),
             },
             functions: RefCell::default(),
             variables: RefCell::default(),

@@ -125,7 +125,7 @@ fn source_and_cubins_run_and_are_checked() -> Result<()> {
     let (major, minor) = device.info().compute_capability.unwrap();
     let source = Module::source_with_options(REVERSE, options.clone());
     runtime.load(&source)?;
-    let cubin = nvrtc::compile(REVERSE, &options, major * 10 + minor, 13)?;
+    let (cubin, _) = nvrtc::compile(REVERSE, &options, major * 10 + minor, 13)?;
     expect_error(
         Module::binary(cubin[..cubin.len() / 2].to_vec()),
         ErrorKind::Module,

@@ -86,23 +86,19 @@ impl Cuda {
 }
 
 impl Gpu for Cuda {
-    fn load(&self, module: &Module) -> Result<Raw> {
-        let handle = match module.code() {
-            Code::Ptx(text) => self.load_image(text.as_bytes())?,
-            Code::Binary(image) => self.load_image(image)?,
+    fn load(&self, module: &Module) -> Result<(Raw, Option<String>)> {
+        let (handle, ptx) = match module.code() {
+            Code::Ptx(text) => (self.load_image(text.as_bytes())?, None),
+            Code::Binary(image) => (self.load_image(image)?, None),
             Code::Source { text, options } => {
                 let (major, minor) = self.info.compute_capability.unwrap_or_default();
                 let driver_major = self.driver_version / 1000;
-                self.load_image(&nvrtc::compile(
-                    text,
-                    options,
-                    major * 10 + minor,
-                    driver_major,
-                )?)?
+                let (image, ptx) = nvrtc::compile(text, options, major * 10 + minor, driver_major)?;
+                (self.load_image(&image)?, ptx)
             }
         };
         self.load_all_functions(handle)?;
-        Ok(handle)
+        Ok((handle, ptx))
     }
 
     fn function(&self, module: Raw, name: &str) -> Result<Option<FunctionInfo>> {

@@ -97,8 +97,14 @@ fn supported_architectures(library: &Library) -> Result<Vec<c_int>> {
     }
 }
 
-/// Gives a cubin for the architecture, or PTX if the GPU is newer than NVRTC.
-pub fn compile(source: &str, options: &[String], sm: u32, driver_major: u32) -> Result<Vec<u8>> {
+/// Gives a cubin for the architecture, or PTX if the GPU is newer than NVRTC. The PTX comes
+/// beside it in either case, unless an option has turned it off.
+pub fn compile(
+    source: &str,
+    options: &[String],
+    sm: u32,
+    driver_major: u32,
+) -> Result<(Vec<u8>, Option<String>)> {
     let library = library(driver_major)?;
     let supported = supported_architectures(library)?.into_iter();
     let nearest = supported.filter(|&known| known as u32 <= sm).max();
@@ -118,7 +124,7 @@ pub fn compile(source: &str, options: &[String], sm: u32, driver_major: u32) -> 
 
     // SAFETY: the types are those of nvrtc.h, the strings outlive the calls, and the program is
     // destroyed last.
-    let (status, log, image) = unsafe {
+    let (status, log, image, ptx) = unsafe {
         let create = symbol::<Create>(library, "nvrtcCreateProgram")?;
         let compile = symbol::<Compile>(library, "nvrtcCompileProgram")?;
         let destroy = symbol::<Store<Program>>(library, "nvrtcDestroyProgram")?;
@@ -128,8 +134,9 @@ pub fn compile(source: &str, options: &[String], sm: u32, driver_major: u32) -> 
         let status = compile(program, options.len() as c_int, options.as_ptr());
         let log = output(library, program, "ProgramLog");
         let image = output(library, program, product);
+        let ptx = output(library, program, "PTX");
         destroy(&mut program);
-        (status, log?, image?)
+        (status, log?, image?, ptx?)
     };
     if status != 0 {
         let log = String::from_utf8_lossy(&log);
@@ -137,5 +144,8 @@ pub fn compile(source: &str, options: &[String], sm: u32, driver_major: u32) -> 
         let message = format!("the source does not compile (NVRTC error {status}):\n{log}");
         return Err(Error::new(ErrorKind::Module, message));
     }
-    Ok(image)
+    let ptx = String::from_utf8_lossy(&ptx)
+        .trim_end_matches('\0')
+        .to_string();
+    Ok((image, Some(ptx).filter(|ptx| ptx.contains(".entry"))))
 }
