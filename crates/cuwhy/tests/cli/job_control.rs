@@ -66,7 +66,7 @@ fn ctrl_z_stops_the_job_and_fg_resumes_it() {
     let mut terminal = Terminal::open(&sandbox);
     let program = start(&mut terminal, "launch 2 pause foreground launch 2 exit 7");
     let is_stopped = || process_state(program) == Some('T');
-    for _ in 0..2 {
+    for _ in 0..10 {
         terminal.press(CTRL_Z);
         terminal.expect("Stopped");
         terminal.expect(PROMPT);

@@ -82,6 +82,9 @@ impl Program {
     /// Gives the program a signal that it would have got in our place, and has not got itself.
     pub fn pass_on(&mut self, signal: Signal) {
         let to_group = self.witness.also_got(signal.number);
+        if signal.is_overtaken() {
+            return;
+        }
         // SAFETY: plain system calls. The program is not yet reaped, so the id is still its own.
         unsafe {
             let in_our_group = libc::getpgid(self.pid as i32) == libc::getpgrp();

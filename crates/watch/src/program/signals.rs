@@ -76,6 +76,25 @@ pub struct Signal {
 }
 
 impl Signal {
+    /// A stop and a continue cancel each other while pending, at the witness too. Passing on one
+    /// that has been overtaken would undo the later one.
+    pub fn is_overtaken(&self) -> bool {
+        const STOPS: [i32; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
+        let opposites: &[i32] = match self.number {
+            libc::SIGCONT => &STOPS,
+            stop if STOPS.contains(&stop) => &[libc::SIGCONT],
+            _ => &[],
+        };
+        // SAFETY: only reads the pending set.
+        unsafe {
+            let mut pending = zeroed();
+            libc::sigpending(&mut pending);
+            opposites
+                .iter()
+                .any(|&opposite| libc::sigismember(&pending, opposite) == 1)
+        }
+    }
+
     pub fn asks_to_end(&self) -> bool {
         matches!(self.number, libc::SIGINT | libc::SIGTERM | libc::SIGQUIT)
     }
