@@ -12,6 +12,7 @@ mod reading;
 mod uuid;
 
 pub use canary::{Canary, canary_main};
+pub use clock::now_ns;
 pub use embedded::{Architecture, EmbeddedCode, Fit, Ptx, embedded_code};
 pub use monitor::{Monitor, Pace};
 pub use mps::mps_active;

@@ -4,7 +4,7 @@ use crate::call::Call;
 use crate::process::Process;
 use crate::sys::{keeping_errno, now_ns};
 use crate::thread;
-use cuwhy_ring::{CAPTURED, CallRecord, CallbackRecord, SUCCESS};
+use cuwhy_ring::{CAPTURED, CallRecord, SUCCESS};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 
@@ -87,11 +87,6 @@ unsafe fn run(original: *const Original, body: impl FnOnce(usize, usize)) {
             if let Some(slot) = thread.slot {
                 slot.callback_id.store(*id, Relaxed);
                 slot.callback_ns.store(began_ns, Release);
-            }
-            if began_ns == 0 {
-                thread
-                    .writer
-                    .write(now_ns(), &CallbackRecord { id: *id }, &[]);
             }
         })
     };

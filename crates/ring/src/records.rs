@@ -37,7 +37,6 @@ tags! {
     FailureRecord = 12,
     TimingRecord = 13,
     RangeRecord = 14,
-    CallbackRecord = 15,
 }
 
 /// The handles that stand for the default streams in [`CallRecord::stream`]; 0 is no stream.
@@ -207,10 +206,5 @@ plain! {
     /// An NVTX range that has ended. Tail: its name.
     pub struct RangeRecord {
         pub start_ns: u64,
-    }
-
-    /// A host function has returned.
-    pub struct CallbackRecord {
-        pub id: u64,
     }
 }

@@ -13,17 +13,13 @@ mod program;
 mod session;
 mod symbols;
 
+pub use cuwhy_machine::now_ns;
 pub use dumps::{DumpFile, Dumps};
 pub use followed::{Depth, Followed};
 pub use gpus::Gpus;
 pub use ledger::Observer;
 pub use program::{Inherited, StartError, exit_as, unpack_probe};
 pub use session::{Options, Session};
-
-pub fn now_ns() -> u64 {
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
 
 fn hex(uuid: &[u8]) -> String {
     uuid.iter().map(|byte| format!("{byte:02x}")).collect()

@@ -102,10 +102,6 @@ impl<O: Observer> Session<O> {
         self.run.ending
     }
 
-    pub fn interrupted_ns(&self) -> Option<u64> {
-        self.run.interrupted_ns
-    }
-
     pub fn run(&self) -> Run {
         let lacking = self.processes.iter().flat_map(|followed| &followed.missing);
         let mut missing: Vec<String> = lacking
@@ -154,9 +150,7 @@ impl<O: Observer> Session<O> {
         ) != Ok(0);
         if woken {
             self.welcome();
-            let stop = self.program.reap();
-            self.run.ending = self.run.ending.or(self.program.ending);
-            self.program.mirror(stop);
+            self.follow_program();
         }
         if now_ns() > asleep_ns + sleep_ns + STOPPED_NS {
             self.gpus.stopped(asleep_ns, now_ns());
@@ -170,11 +164,16 @@ impl<O: Observer> Session<O> {
             self.program.pass_on(signal);
         }
         if woken {
-            let stop = self.program.reap();
-            self.run.ending = self.run.ending.or(self.program.ending);
-            self.program.mirror(stop);
+            self.follow_program();
         }
         self.catch_up()
+    }
+
+    /// Takes note of the program's end, and stops when it does.
+    fn follow_program(&mut self) {
+        let stop = self.program.reap();
+        self.run.ending = self.run.ending.or(self.program.ending);
+        self.program.mirror(stop);
     }
 
     fn welcome(&mut self) {
@@ -283,9 +282,7 @@ impl<O: Observer> Session<O> {
     /// Ends the evidence where it stands, and then the program with all its descendants.
     pub fn kill(&mut self) {
         self.run.ending = Some(Ending::KilledOnHang);
-        self.processes
-            .iter_mut()
-            .for_each(|followed| followed.end(true));
+        self.processes.iter_mut().for_each(Followed::freeze);
         self.program.kill_all();
     }
 

@@ -45,7 +45,8 @@ pub fn name_everything(
         .collect();
     let mut table = FrameTable {
         directory: Path::new(&process.directory),
-        ..FrameTable::default()
+        frames: Vec::new(),
+        indices: FxHashMap::default(),
     };
     let native = table.name_native(&sites, definitions, symbolizer);
     let mut python = FxHashMap::default();
@@ -85,16 +86,6 @@ struct FrameTable<'a> {
     directory: &'a Path,
     frames: Vec<Frame>,
     indices: FxHashMap<Frame, u32>,
-}
-
-impl Default for FrameTable<'_> {
-    fn default() -> Self {
-        FrameTable {
-            directory: Path::new(""),
-            frames: Vec::new(),
-            indices: FxHashMap::default(),
-        }
-    }
 }
 
 impl FrameTable<'_> {

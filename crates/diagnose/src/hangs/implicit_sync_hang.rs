@@ -1,6 +1,5 @@
 use super::chain::{Root, Stuck};
-use super::kernel_hang::identify;
-use crate::words::{duration, work_name};
+use super::kernel_hang::blame_held_call;
 use crate::{About, Finding};
 use cuwhy_recording::{Kind, Process};
 
@@ -14,21 +13,18 @@ pub const ABOUT: About = About {
 };
 
 pub fn explain(process: &Process, stuck: &Stuck, root: &Root) -> Finding {
-    let mut finding = Finding::new(&ABOUT, process, String::new());
-    let (kernel, is_sure) = identify(&mut finding, process, stuck, root);
-    let (call, name) = (stuck.call_name(process), work_name(process, &kernel.call));
-    finding.summary = format!(
-        "{call} has waited {} for {name}, which is still running",
-        duration(stuck.duration_ns())
-    );
-    let device_labels = std::mem::take(&mut finding.labels);
-    finding.blame(
-        process,
-        &stuck.wait.call,
+    let (subject, remark) = (
+        stuck.call_name(process),
         "this waits for all running kernels",
     );
-    finding.label_call(process, &kernel.call, format!("{name} was launched here"));
-    finding.labels.extend(device_labels);
+    let (mut finding, is_sure) = blame_held_call(
+        &ABOUT,
+        process,
+        stuck,
+        root,
+        &stuck.wait.call,
+        (&subject, remark),
+    );
     finding.sure_if(is_sure && matches!(stuck.wait.call.kind, Kind::Free | Kind::Unload));
     finding
 }

@@ -2,7 +2,7 @@ use super::chain::{Root, Stuck};
 use crate::blame::{location_of, short_name};
 use crate::words::{counted, duration, gpu_name, some_of, stream_name, work_at, work_name};
 use crate::{About, Finding, dumped};
-use cuwhy_recording::{Kind, Process, Work};
+use cuwhy_recording::{Call, Kind, Process, Work};
 
 pub const ABOUT: About = About {
     code: "kernel-hang",
@@ -44,9 +44,32 @@ pub fn explain(process: &Process, stuck: &Stuck, root: &Root) -> Finding {
     finding
 }
 
+/// Points at a call that a running kernel holds up, and says whether that kernel is certain.
+pub fn blame_held_call(
+    about: &About,
+    process: &Process,
+    stuck: &Stuck,
+    root: &Root,
+    call: &Call,
+    (subject, remark): (&str, &str),
+) -> (Finding, bool) {
+    let mut finding = Finding::new(about, process, String::new());
+    let (kernel, is_sure) = identify(&mut finding, process, stuck, root);
+    let name = work_name(process, &kernel.call);
+    finding.summary = format!(
+        "{subject} has waited {} for {name}, which is still running",
+        duration(stuck.duration_ns())
+    );
+    let device_labels = std::mem::take(&mut finding.labels);
+    finding.blame(process, call, remark);
+    finding.label_call(process, &kernel.call, format!("{name} was launched here"));
+    finding.labels.extend(device_labels);
+    (finding, is_sure)
+}
+
 /// The launch or node that does not end, and whether no other could be it.
 /// Names it in the finding, with what a dump shows of it.
-pub fn identify<'a>(
+fn identify<'a>(
     finding: &mut Finding,
     process: &'a Process,
     stuck: &Stuck<'a>,

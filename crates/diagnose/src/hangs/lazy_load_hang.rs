@@ -1,6 +1,6 @@
 use super::chain::{Root, Stuck};
-use super::kernel_hang::identify;
-use crate::words::{duration, kernel_name, work_name};
+use super::kernel_hang::blame_held_call;
+use crate::words::kernel_name;
 use crate::{About, Finding, dumped};
 use cuwhy_recording::{Call, Kind, Process, Work};
 
@@ -78,22 +78,15 @@ fn may_share_memory(a: &Work, b: &Work) -> bool {
 }
 
 fn describe(process: &Process, stuck: &Stuck, root: &Root, first_use: &Call) -> (Finding, bool) {
-    let mut finding = Finding::new(&ABOUT, process, String::new());
-    let (older, is_sure) = identify(&mut finding, process, stuck, root);
     let newer =
         kernel_name(process, first_use).map_or("a kernel".into(), |name| format!("`{name}`"));
-    let name = work_name(process, &older.call);
-    finding.summary = format!(
-        "loading {newer} has waited {} for {name}, which is still running",
-        duration(stuck.duration_ns())
-    );
-    let device_labels = std::mem::take(&mut finding.labels);
-    finding.blame(
+    let remark = "the first use loads the kernel, which waits for all running ones";
+    blame_held_call(
+        &ABOUT,
         process,
+        stuck,
+        root,
         first_use,
-        "the first use loads the kernel, which waits for all running ones",
-    );
-    finding.label_call(process, &older.call, format!("{name} was launched here"));
-    finding.labels.extend(device_labels);
-    (finding, is_sure)
+        (&format!("loading {newer}"), remark),
+    )
 }

@@ -31,16 +31,9 @@ pub fn name_gpu_process(process: &GpuProcess) -> String {
     }
 }
 
-fn held_in_driver(stall: &Stall) -> bool {
-    stall
-        .pauses
-        .iter()
-        .any(|(_, pause)| pause.place != PausePlace::BetweenCalls)
-}
-
 /// The canary, or another recorded process, stalled too.
 pub fn explain_witnessed(stall: &Stall) -> Option<Finding> {
-    held_in_driver(stall).then_some(())?;
+    stall.was_in_driver().then_some(())?;
     let stopped = stall.canary(true, &[Pulse::Stopped]);
     let crowded = stall
         .canary(true, &[Pulse::Stopped, Pulse::Slowed])
@@ -74,9 +67,8 @@ pub fn explain_witnessed(stall: &Stall) -> Option<Finding> {
 
 /// Things that can't wait for each other stopped together.
 pub fn explain_inferred(stall: &Stall) -> Option<Finding> {
-    let slow = stall.slow_work();
-    let in_allocation = stall
-        .long_calls()
+    let (slow, calls) = (stall.slow_work(), stall.long_calls());
+    let in_allocation = calls
         .iter()
         .any(|(_, call)| call.kind == Kind::Alloc && call.stream == 0);
     let is_independent = |a: &cuwhy_recording::Call, b: &cuwhy_recording::Call| {
@@ -96,19 +88,11 @@ pub fn explain_inferred(stall: &Stall) -> Option<Finding> {
         .take(MOST_COMPARED)
         .any(|(_, a)| slow.iter().any(|(_, b)| is_apart(&a.call, &b.call)));
     let others_waited = !slow.is_empty()
-        || stall
-            .long_calls()
+        || calls
             .iter()
             .any(|(_, call)| !call.kind.allocates() && call.kind != Kind::Free);
-    let launches_blocked = stall
-        .long_calls()
-        .iter()
-        .any(|(_, call)| call.kind == Kind::Launch);
-    let mut threads: Vec<u32> = stall
-        .long_calls()
-        .iter()
-        .map(|(_, call)| call.thread)
-        .collect();
+    let launches_blocked = calls.iter().any(|(_, call)| call.kind == Kind::Launch);
+    let mut threads: Vec<u32> = calls.iter().map(|(_, call)| call.thread).collect();
     threads.sort();
     threads.dedup();
     // A launch waits for no kernel, so three threads held at once are held by the driver.

@@ -114,6 +114,13 @@ impl<'a> Stall<'a> {
             .any(|&stop| overlap_ns(stop, (self.from_ns, self.to_ns)) > 0)
     }
 
+    /// Whether any of its time went in a call or on the GPU.
+    pub fn was_in_driver(&self) -> bool {
+        self.pauses
+            .iter()
+            .any(|(_, pause)| pause.place != PausePlace::BetweenCalls)
+    }
+
     pub fn at(&self, place: PausePlace) -> impl Iterator<Item = (&'a Process, &'a Pause)> {
         self.pauses
             .iter()

@@ -1,7 +1,7 @@
 use super::stall::Stall;
 use crate::words::gpu_name;
 use crate::{About, Finding};
-use cuwhy_recording::{MILLISECOND, PausePlace};
+use cuwhy_recording::MILLISECOND;
 
 pub const ABOUT: About = About {
     code: "throttled",
@@ -12,10 +12,7 @@ pub const ABOUT: About = About {
 };
 
 pub fn explain(stall: &Stall) -> Option<Finding> {
-    stall
-        .pauses
-        .iter()
-        .find(|(_, pause)| pause.place != PausePlace::BetweenCalls)?;
+    stall.was_in_driver().then_some(())?;
     let loads = stall
         .run
         .machine
