@@ -5,7 +5,7 @@
 //! - It never initialises CUDA, retains a context, or adds anything to a capture.
 //! - It holds no lock across a call of the program's, and each wait of its own is bounded.
 //! - Once warm, a launch takes no lock, allocation or system call, but to wake the watcher.
-//! - It does nothing at all until the program calls the driver.
+//! - Until the program calls the driver, it only finds the `_exit` that it stands in front of.
 #![cfg(target_os = "linux")]
 #![deny(
     clippy::indexing_slicing,
@@ -22,6 +22,7 @@ mod callbacks;
 mod devices;
 mod driver;
 mod dump;
+mod exits;
 mod failure;
 mod intercept;
 mod kernels;

@@ -88,6 +88,16 @@ pub fn wake(word: &AtomicU32) {
     unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE, 1) };
 }
 
+/// On this thread, as it is while the signal's handler runs.
+pub fn is_blocked(signal: i32) -> bool {
+    // SAFETY: the set is valid for writing, and the mask is only read.
+    unsafe {
+        let mut blocked = std::mem::zeroed();
+        libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), &mut blocked);
+        libc::sigismember(&blocked, signal) == 1
+    }
+}
+
 pub fn thread_name() -> Vec<u8> {
     let mut name = [0u8; 17];
     // SAFETY: the kernel writes at most 16 bytes.

@@ -105,6 +105,14 @@ fn rtld_next_still_depends_on_who_asks() {
 }
 
 #[test]
+fn a_linked_library_that_wraps_exit_still_has_its_say() {
+    let library = program("last_words", &["-shared", "-fPIC"]);
+    let linked = program("steps", &[library.to_str().unwrap(), "-lcuda"]);
+    let run = same_as_bare(&line(&linked, "launch 7 quit 0"), |_| {});
+    assert_eq!(run.out, "leaving with 0\n");
+}
+
+#[test]
 fn an_address_sanitizer_program_runs() {
     let sanitized = program("steps", &["-fsanitize=address", "-lcuda"]);
     // The leak checker needs ptrace, which a container may forbid.

@@ -44,7 +44,7 @@ pub fn assert_lacks(text: &str, part: &str) {
 /// Builds `programs/NAME.c`, once for each set of flags.
 pub fn program(name: &str, flags: &[&str]) -> PathBuf {
     static BUILT: Mutex<BTreeMap<String, PathBuf>> = Mutex::new(BTreeMap::new());
-    let key = format!("{name}{}", flags.concat());
+    let key = format!("{name}{}", flags.concat().replace('/', "-"));
     let mut built = BUILT.lock().unwrap_or_else(|poison| poison.into_inner());
     let output = Path::new(SCRATCH).join(&key);
     let build = || {

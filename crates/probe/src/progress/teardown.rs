@@ -76,17 +76,25 @@ fn settle(process: &Process, lanes: &[Arc<Lane>]) {
     let began = sys::now_ns();
     let had_work = lanes.iter().any(|lane| lane.pending() != 0);
     sys::wait_until(SETTLE_NS, || lanes.iter().all(|lane| lane.pending() == 0));
-    // With dumps armed, faulting work seems to succeed, and the dump begins a little later.
     if process.progress.dump_on_fault && lanes.iter().any(|lane| !lane.dead.load(Acquire)) {
         let busy_ns = if had_work {
             began
         } else {
             process.progress.busy_ns.load(Acquire)
         };
-        let dumping = || process.ring.shared().requests.dump_under_way.load(Acquire) != 0;
-        sys::wait_until((busy_ns + SETTLE_NS).saturating_sub(sys::now_ns()), dumping);
-        sys::wait_until(LONGEST_DUMP_NS, || !dumping());
+        await_dump(process, busy_ns);
     }
+}
+
+/// With dumps armed, faulting work seems to succeed, and the dump begins a little later.
+fn await_dump(process: &Process, busy_ns: u64) {
+    // The driver aborts when its dump is done, and the program's handler for that may exit.
+    if sys::is_blocked(libc::SIGABRT) {
+        return;
+    }
+    let dumping = || process.ring.shared().requests.dump_under_way.load(Acquire) != 0;
+    sys::wait_until((busy_ns + SETTLE_NS).saturating_sub(sys::now_ns()), dumping);
+    sys::wait_until(LONGEST_DUMP_NS, || !dumping());
 }
 
 fn park(process: &Process, lanes: &[Arc<Lane>]) {
@@ -98,10 +106,26 @@ fn park(process: &Process, lanes: &[Arc<Lane>]) {
     sys::wait_until(2000 * MILLISECOND, || lanes.iter().all(idle));
 }
 
+/// A child of `vfork` sees its parent's.
+fn own_process() -> Option<&'static Process> {
+    Process::attached().filter(|process| process.pid == std::process::id())
+}
+
+/// Arming dumps has hidden any fault from the program, so its dump must not be cut off.
+pub fn before_abrupt_exit() {
+    if let Some(process) = own_process()
+        && process.progress.dump_on_fault
+        && process.progress.watcher_started.load(Acquire)
+        && !process.exiting.load(Acquire)
+    {
+        await_dump(process, sys::now_ns());
+    }
+}
+
 /// Registered after the driver's and the runtime's exit handlers, so it runs before them.
 pub fn watch_exit() {
     extern "C" fn at_exit() {
-        let Some(process) = Process::attached().filter(|p| p.pid == std::process::id()) else {
+        let Some(process) = own_process() else {
             return;
         };
         let lanes = process.progress.lanes_where(|_| true);

@@ -156,6 +156,7 @@ int main(int argc, char **argv) {
     ON("descriptors") show_descriptors();
     ON("raise") die_of(atoi(*++word));
     ON("exit") exit(atoi(*++word));
+    ON("quit") fflush(stdout), _exit(atoi(*++word));
     else check(0, 1, *word, __LINE__);
   }
 }
