@@ -1,20 +1,27 @@
 //! Recordings from a real GPU, in format version 1, give the same reports as ever.
 
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 use crate::support::*;
 
-#[test]
-fn real_recordings_give_their_snapshots() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+fn in_crate(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+fn recordings() -> impl Iterator<Item = PathBuf> {
     let folders =
-        ["recordings", "tests/recordings"].map(|folder| root.join(folder).read_dir().unwrap());
-    let (sandbox, mut count) = (Sandbox::new(), 0);
-    for recording in folders
+        ["recordings", "tests/recordings"].map(|folder| in_crate(folder).read_dir().unwrap());
+    folders
         .into_iter()
         .flatten()
         .map(|entry| entry.unwrap().path())
-    {
+}
+
+#[test]
+fn real_recordings_give_their_snapshots() {
+    let (sandbox, mut count) = (Sandbox::new(), 0);
+    for recording in recordings() {
         let explain = sandbox
             .command(&[CUWHY, "explain", recording.to_str().unwrap()])
             .finish();
@@ -26,9 +33,53 @@ fn real_recordings_give_their_snapshots() {
     assert!(count > 20);
 }
 
+/// History stores fields and variants by position, so a reordering would misread it silently.
+#[test]
+fn the_history_of_version_1_keeps_its_meaning() {
+    let mut kinds: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+    for path in recordings() {
+        for process in cuwhy_recording::open(&path).unwrap().recording.processes {
+            for call in &process.history {
+                let names = kinds.entry(format!("{:?}", call.kind)).or_default();
+                names.extend(process.symbols.apis.get(&call.api).cloned());
+            }
+        }
+    }
+    let job = cuwhy_recording::open(&in_crate("tests/recordings/ranks-another-size")).unwrap();
+    let rank = &job
+        .recording
+        .processes
+        .iter()
+        .find(|process| !process.operations.is_empty())
+        .unwrap();
+    let launch = rank
+        .history
+        .iter()
+        .find(|call| call.kind == cuwhy_recording::Kind::Launch);
+    let (launch, operation) = (launch.unwrap(), rank.operations.last().unwrap());
+    insta::assert_snapshot!(
+        "version-1",
+        format!("{kinds:#?}\n{launch:#?}\n{operation:#?}")
+    );
+}
+
+#[test]
+fn the_json_report_keeps_its_fields() {
+    let (sandbox, recording) = (Sandbox::new(), in_crate("recordings/hang"));
+    let words = [
+        CUWHY,
+        "explain",
+        recording.to_str().unwrap(),
+        "--json",
+        "report.json",
+    ];
+    sandbox.command(&words).finish().assert_exit(0);
+    insta::assert_snapshot!("json", sandbox.read("report.json"));
+}
+
 #[test]
 fn the_manuals_page_of_findings_is_current() {
-    let page = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/findings.md");
+    let page = in_crate("../../docs/findings.md");
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(&page, cuwhy_report::manual::page()).unwrap();
     }
