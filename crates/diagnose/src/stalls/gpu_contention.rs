@@ -8,14 +8,17 @@ use cuwhy_recording::{Kind, MILLISECOND, PausePlace, Pulse};
 pub const ABOUT: About = About {
     code: "gpu-contention",
     meaning: "The stall came from outside the program: the canary or another recorded process \
-        stalled at the same moment, the driver gave cuwhy no readings, or unrelated calls all \
-        stopped and resumed together.",
+        stalled at the same moment, the driver gave cuwhy no readings or logged another \
+        process's fault, or unrelated calls all stopped and resumed together.",
     line: "none",
     fix: "see what else uses this GPU (nvidia-smi), and give real-time work a GPU of its own",
 };
 
 /// One other context's turn on the GPU takes about 2 ms, and the program's own kernel is one.
 const CROWDED_BEAT_NS: u64 = 6 * MILLISECOND;
+
+/// An Xid comes this near to the end of the pause that its recovery caused.
+const XID_LAG_NS: u64 = 50 * MILLISECOND;
 
 /// Slow work that is matched against all the rest.
 const MOST_COMPARED: usize = 256;
@@ -51,6 +54,27 @@ pub fn explain_witnessed(stall: &Stall) -> Option<Finding> {
     );
     finding.evidence.insert(0, witness);
     finding.sure_if(stopped.is_some());
+    Some(finding)
+}
+
+/// The GPU stands still while the driver deals with any process's fault.
+pub fn explain_recovery(stall: &Stall) -> Option<Finding> {
+    (stall.was_in_driver() && stall.process.fault.is_none()).then_some(())?;
+    let ending = stall.to_ns.saturating_sub(XID_LAG_NS)..stall.to_ns.saturating_add(XID_LAG_NS);
+    let xid = (stall.run.machine.xids.iter()).find(|xid| {
+        ending.contains(&xid.at_ns) && xid.gpu.is_some() && xid.gpu.as_ref() == stall.uuid()
+    })?;
+    let summary = format!(
+        "{} stalled for {}, while the driver dealt with an error outside this process",
+        gpu_name(stall.device()),
+        stall.lasted()
+    );
+    let mut finding = outside(stall, summary);
+    let witness = format!(
+        "as it ended, the driver logged Xid {}: {}",
+        xid.code, xid.text
+    );
+    finding.evidence.insert(0, witness);
     Some(finding)
 }
 

@@ -42,6 +42,7 @@ const CAUSES: &[fn(&Stall) -> Option<Finding>] = &[
     gpu_contention::explain_witnessed,
     throttled::explain,
     implicit_sync::explain,
+    gpu_contention::explain_recovery,
     gpu_contention::explain_silent,
     gpu_contention::explain_inferred,
     slow_kernel::explain,
