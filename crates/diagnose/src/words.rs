@@ -205,6 +205,30 @@ pub fn signal_name(signal: i32) -> String {
     known.map_or(format!("signal {signal}"), |(_, name)| format!("SIG{name}"))
 }
 
+/// The work that could be to blame. Launches of one kernel from one line are named once.
+pub(crate) fn suspects<'a>(process: &Process, all: impl Iterator<Item = &'a Call>) -> String {
+    const MOST_NAMED: usize = 6;
+    let mut sorts: Vec<(&Call, u64)> = Vec::new();
+    let mut indices = rustc_hash::FxHashMap::default();
+    for call in all {
+        let index = *indices.entry((call.object, call.site)).or_insert_with(|| {
+            sorts.push((call, 0));
+            sorts.len() - 1
+        });
+        sorts[index].1 += 1;
+    }
+    let total = sorts.iter().map(|(_, count)| count).sum();
+    let named = sorts.into_iter().map(|(call, count)| match count {
+        1 => work_at(process, call),
+        _ => format!("{} × {}", number(count), work_at(process, call)),
+    });
+    format!(
+        "it is one of {}: {}",
+        counted(total, "suspect"),
+        some_of(named, MOST_NAMED)
+    )
+}
+
 /// The first few of a list, and how many more there are.
 pub fn some_of(items: impl IntoIterator<Item = String>, most: usize) -> String {
     let mut items = items.into_iter().fuse();

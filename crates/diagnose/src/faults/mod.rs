@@ -7,7 +7,7 @@ mod use_after_free;
 
 use crate::errors::wrong_device;
 use crate::results::{meaning, result_name};
-use crate::words::{call_at, counted, gpu_name, some_of, work_at, work_name};
+use crate::words::{call_at, counted, gpu_name, work_name};
 use crate::{About, Finding, Scene, dumped};
 use cuwhy_recording::{Fault, Kind, Process, SECOND};
 pub(crate) use suspects::{Suspect, Suspects};
@@ -109,17 +109,8 @@ fn accuse(
     point_at(finding, process, first, suspects);
     finding.sure_if(suspects.is_sure);
     if suspects.all.len() > 1 && !suspects.is_sure {
-        let listed = some_of(
-            suspects
-                .all
-                .iter()
-                .map(|suspect| work_at(process, &suspect.work.call)),
-            6,
-        );
-        finding.say(format!(
-            "it is one of {}: {listed}",
-            counted(suspects.all.len() as u64, "suspect")
-        ));
+        let calls = suspects.all.iter().map(|suspect| &suspect.work.call);
+        finding.say(crate::words::suspects(process, calls));
     }
     if let Some(doubt) = suspects.doubt {
         finding.say(doubt);

@@ -1,6 +1,6 @@
 use super::chain::{Root, Stuck};
 use crate::blame::{location_of, short_name};
-use crate::words::{counted, duration, gpu_name, some_of, stream_name, work_at, work_name};
+use crate::words::{duration, gpu_name, some_of, stream_name, work_at, work_name};
 use crate::{About, Finding, dumped};
 use cuwhy_recording::{Call, Kind, Process, Work};
 
@@ -112,11 +112,8 @@ fn identify<'a>(
         .filter(|_| graph.is_none() || (agree && is_complete))
         .unwrap_or(root.work);
     if !agree {
-        let listed = some_of(suspects.iter().map(|work| work_at(process, &work.call)), 5);
-        finding.say(format!(
-            "it is one of {}: {listed}",
-            counted(suspects.len() as u64, "suspect")
-        ));
+        let calls = suspects.iter().map(|work| &work.call);
+        finding.say(crate::words::suspects(process, calls));
     }
     if let Some(capture) = graph
         .and_then(|graph| graph.capture.as_ref())
