@@ -218,6 +218,14 @@ const LAUNCHERS: [(&str, &str); 5] = [
     ("PMIX_RANK", ""),
 ];
 
+/// Whether a launcher gives a rank, or the number of ranks, in this variable.
+pub fn is_rank_setting(name: &str) -> bool {
+    !name.is_empty()
+        && LAUNCHERS
+            .iter()
+            .any(|&(rank, size)| name == rank || name == size)
+}
+
 fn launched_as(settings: &BTreeMap<String, String>) -> Option<(u32, Option<u32>)> {
     let number = |name: &str| settings.get(name)?.parse().ok();
     (LAUNCHERS.iter()).find_map(|(rank, size)| Some((number(rank)?, number(size))))

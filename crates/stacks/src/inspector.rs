@@ -184,6 +184,8 @@ fn is_refused(capture: &Capture) -> bool {
     capture.frames.is_empty() && kind == Some(io::ErrorKind::PermissionDenied)
 }
 
+const UNSTOPPED: &str = "the native stack of a thread that could not be stopped safely in time";
+
 /// Says why a thread has no native stack.
 fn gap(capture: &Capture) -> Option<String> {
     if !capture.frames.is_empty() {
@@ -195,7 +197,7 @@ fn gap(capture: &Capture) -> Option<String> {
             "this kernel has no /proc/PID/syscall".into()
         }
         Some(error) => error.to_string(),
-        None => "a thread could not be stopped safely in time".into(),
+        None => return Some(UNSTOPPED.into()),
     };
     Some(format!("no native stacks: {reason}"))
 }

@@ -130,6 +130,15 @@ impl<O: Observer> Session<O> {
         }
     }
 
+    /// Lends the run as it stands, without what is missing, and copies no readings.
+    pub fn with_run<T>(&mut self, look: impl FnOnce(&Run) -> T) -> T {
+        self.run.until_ns = now_ns();
+        self.run.machine = std::mem::take(&mut self.gpus.machine);
+        let seen = look(&self.run);
+        self.gpus.machine = std::mem::take(&mut self.run.machine);
+        seen
+    }
+
     pub fn lacks(&mut self, what: String) {
         if !self.run.missing.contains(&what) && self.run.missing.len() < 32 {
             self.run.missing.push(what);

@@ -1,7 +1,7 @@
 use super::job::Job;
 use super::meetings::Meetings;
 use super::trace::Trace;
-use super::words::{line_of, position, ranks};
+use super::words::{position, ranks};
 use crate::words::duration;
 use crate::{About, Finding};
 
@@ -27,14 +27,10 @@ pub fn find(job: &Job, meetings: &Meetings, trace: &Trace) -> Option<Finding> {
     );
     let mut finding = job.finding(&ABOUT, rank, summary);
     finding.blame_operation(process, operation, "");
-    // The waiters' label stands in for it, and no one rank is to blame.
-    finding
-        .labels
-        .retain(|label| Some(&label.location) != line_of(process, operation).as_ref());
-    let replay_labels = std::mem::take(&mut finding.labels);
+    // The waiters' labels stand in for its own, and no one rank is to blame.
+    finding.labels.clear();
     finding.rank = None;
     finding.say_waiters(job, meeting, trace);
-    finding.labels.extend(replay_labels);
     finding.say(format!(
         "the operation is {}",
         position(job, meeting.group, operation)

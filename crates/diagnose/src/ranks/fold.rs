@@ -10,24 +10,7 @@ pub fn alike(job: &Job, findings: &mut Vec<Finding>) {
     let mut indices = FxHashMap::default();
     // The one that names the waiting ranks speaks for the rest.
     findings.sort_by_key(|finding| finding.holds_up.is_none());
-    for mut finding in findings.drain(..) {
-        let number = job.author_of(&finding).map(|rank| job.ranks[rank].number);
-        if !super::HANGS.iter().any(|about| about.code == finding.code) {
-            finding.rank = number.or(finding.rank);
-        }
-        if let Some(rank) = job.author_of(&finding) {
-            let own = &job.process(rank).symbols.sources;
-            for (file, lines) in &mut finding.sources {
-                lines.extend(own.get(file).cloned().unwrap_or_default());
-            }
-        }
-        let host = &job.recordings[finding.recording].run.host;
-        if let Some(rank) = finding
-            .rank
-            .filter(|_| job.recordings.len() > 1 && number.is_some() && !host.is_empty())
-        {
-            finding.say(format!("rank {rank} is on the node {host}"));
-        }
+    for finding in findings.drain(..) {
         let sameness = (
             (
                 finding.code.clone(),
@@ -36,7 +19,9 @@ pub fn alike(job: &Job, findings: &mut Vec<Finding>) {
             ),
             (finding.host_stack.clone(), finding.device_location.clone()),
         );
-        let index = number.map(|_| *indices.entry(sameness).or_insert(kept.len()));
+        let index = job
+            .author_of(&finding)
+            .map(|_| *indices.entry(sameness).or_insert(kept.len()));
         match (index.and_then(|index| kept.get_mut(index)), finding.rank) {
             (Some((first, others)), Some(rank)) if first.rank != Some(rank) => others.push(rank),
             _ => kept.push((finding, Vec::new())),

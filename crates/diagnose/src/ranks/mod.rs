@@ -12,6 +12,7 @@ mod job;
 mod jobs;
 mod lateness;
 mod meetings;
+mod origin;
 mod rank_missing;
 mod slow_rank;
 mod standing;
@@ -64,5 +65,8 @@ pub(crate) fn join(recordings: &[Recording], findings: &mut Vec<Finding>) {
         findings.retain(|other| !other.is_idle_note());
         findings.push(finding);
     }
+    findings
+        .iter_mut()
+        .for_each(|finding| origin::add(&job, finding));
     fold::alike(&job, findings);
 }

@@ -3,15 +3,13 @@
 use crate::now_ns;
 use crate::program::{lineage, start_time, stat_fields};
 use cuwhy_machine::within;
-use cuwhy_recording::{Process, SECOND};
+use cuwhy_recording::{Process, SECOND, is_rank_setting};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 use std::{fs, io};
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 const MOST_PROCESSES: usize = 32;
-/// The only environment values that are read.
-const RANK_SETTINGS: [&str; 4] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
 
 fn read(pid: u32, name: &str) -> String {
     let bytes = fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default();
@@ -99,13 +97,14 @@ pub fn mapped_devices(pid: u32) -> BTreeSet<u32> {
     maps(pid).lines().filter_map(minor).collect()
 }
 
+/// No other environment value is kept.
 fn rank_settings(pid: u32) -> BTreeMap<String, String> {
     let environment = read(pid, "environ");
     let pairs = environment
         .split('\0')
         .filter_map(|pair| pair.split_once('='));
     pairs
-        .filter(|(name, _)| RANK_SETTINGS.contains(name))
+        .filter(|(name, _)| is_rank_setting(name))
         .map(|(name, value)| (name.into(), value.into()))
         .collect()
 }
@@ -143,8 +142,8 @@ pub fn worth_a_look(root: u32, missing: &mut Vec<String>) -> Vec<u32> {
     let mut ranks: BTreeSet<_> = pids.iter().map(|&pid| rank_settings(pid)).collect();
     ranks.insert(rank_settings(root));
     for &(pid, _) in &family {
-        let rank = rank_settings(pid);
-        if !rank.is_empty() && ranks.insert(rank) {
+        let process = describe(pid);
+        if process.rank().is_some() && ranks.insert(process.settings) {
             pids.push(pid);
         }
     }

@@ -12,7 +12,7 @@ impl Supervisor {
     fn attention(session: &mut Session<Learner>, index: usize) -> Attention {
         let process =
             session.processes[index].evidence(Depth::Unnamed, &mut session.symbolizer, |_, _| {});
-        attention(&session.run(), &process)
+        session.with_run(|run| attention(run, &process))
     }
 
     pub(super) fn watch_for_hangs(&mut self, session: &mut Session<Learner>, index: usize) {
