@@ -4,7 +4,7 @@
 //! their addresses, so recognising it takes one independent load per frame. Where a word differs,
 //! a table of forks leads on to the known stack that has that word there.
 
-use super::rules::{Base, Rules};
+use super::rules::{Base, Rules, Slot};
 use crate::arch;
 use crate::sys::{mix, read};
 use cuwhy_ring::Writer;
@@ -137,22 +137,28 @@ impl NativeStacks {
                 break;
             }
             let Some(rule) = found.rule else { break };
+            let slot = |from: usize, offset| {
+                let address = from.wrapping_add_signed(offset);
+                (readable.contains(&address) && address % 8 == 0).then_some(address)
+            };
             let base = match rule.base {
                 Base::StackPointer => sp,
                 Base::FramePointer => take(&mut stack.words, fp_address),
+                Base::SavedAt(offset) => match slot(take(&mut stack.words, fp_address), offset) {
+                    Some(saved) => take(&mut stack.words, saved),
+                    None => break,
+                },
             };
             let caller_sp = base.wrapping_add_signed(rule.offset);
-            let slot = |offset| {
-                let address = caller_sp.wrapping_add_signed(offset);
-                (readable.contains(&address) && address % 8 == 0).then_some(address)
-            };
-            let Some(return_slot) = slot(rule.return_offset).filter(|_| caller_sp > sp) else {
+            let Some(return_slot) = slot(caller_sp, rule.return_offset).filter(|_| caller_sp > sp)
+            else {
                 break;
             };
-            fp_address = rule
-                .frame_pointer_offset
-                .and_then(slot)
-                .unwrap_or(fp_address);
+            let saved_fp = rule.frame_pointer.and_then(|saved| match saved {
+                Slot::FromCallersStack(offset) => slot(caller_sp, offset),
+                Slot::FromFramePointer(offset) => slot(take(&mut stack.words, fp_address), offset),
+            });
+            fp_address = saved_fp.unwrap_or(fp_address);
             pc = arch::code_address(take(&mut stack.words, return_slot));
             sp = caller_sp;
             if pc == 0 {

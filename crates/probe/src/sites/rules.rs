@@ -5,7 +5,7 @@ use crate::sys::{at_most, hash_bytes};
 use core::ffi::{CStr, c_int, c_void};
 use cuwhy_ring::{ModuleRecord, Writer};
 use gimli::{BaseAddresses, CfaRule, EhFrame, EhFrameHdr, NativeEndian, RegisterRule};
-use gimli::{UnwindContext, UnwindSection};
+use gimli::{Operation, UnwindContext, UnwindExpression, UnwindSection};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
@@ -16,15 +16,24 @@ const MOST_RULES: usize = 1 << 16;
 pub enum Base {
     StackPointer,
     FramePointer,
+    /// The word at this distance from the frame pointer. GCC keeps the caller's stack pointer there
+    /// when it realigns the stack, as it does in each of CUTLASS's launches.
+    SavedAt(isize),
 }
 
-/// The caller's stack pointer is `base + offset`, and the other offsets count from there.
+#[derive(Clone, Copy)]
+pub enum Slot {
+    FromCallersStack(isize),
+    FromFramePointer(isize),
+}
+
+/// The caller's stack pointer is `base + offset`, and `return_offset` counts from there.
 #[derive(Clone, Copy)]
 pub struct Rule {
     pub base: Base,
     pub offset: isize,
     pub return_offset: isize,
-    pub frame_pointer_offset: Option<isize>,
+    pub frame_pointer: Option<Slot>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -149,9 +158,31 @@ impl Module {
         let row = entry
             .unwind_info_for_address(&frames, &bases, &mut context, address)
             .ok()?;
-        let saved_at = |register| match row.register(register) {
-            Some(RegisterRule::Offset(offset)) => Some(offset as isize),
+        let operations = |expression: &UnwindExpression<usize>| {
+            let mut operations = expression
+                .get(&frames)
+                .ok()?
+                .operations(entry.cie().encoding());
+            Some([(); 3].map(|()| operations.next().ok().flatten()))
+        };
+        let from_frame_pointer = |operation| match operation {
+            Operation::RegisterOffset {
+                register: FRAME_POINTER,
+                offset,
+                ..
+            } => Some(offset as isize),
             _ => None,
+        };
+        let frame_pointer = match row.register(FRAME_POINTER) {
+            Some(RegisterRule::Offset(offset)) => Some(Slot::FromCallersStack(offset as isize)),
+            Some(RegisterRule::Expression(expression)) => match operations(&expression)? {
+                [Some(only), None, _] => Some(Slot::FromFramePointer(from_frame_pointer(only)?)),
+                _ => return None,
+            },
+            _ => None,
+        };
+        let Some(RegisterRule::Offset(return_offset)) = row.register(RETURN_ADDRESS) else {
+            return None;
         };
         let (base, offset) = match *row.cfa() {
             CfaRule::RegisterAndOffset {
@@ -162,13 +193,19 @@ impl Module {
                 register: FRAME_POINTER,
                 offset,
             } => (Base::FramePointer, offset),
+            CfaRule::Expression(expression) => match operations(&expression)? {
+                [Some(address), Some(Operation::Deref { .. }), None] => {
+                    (Base::SavedAt(from_frame_pointer(address)?), 0)
+                }
+                _ => return None,
+            },
             _ => return None,
         };
         Some(Rule {
             base,
             offset: offset as isize,
-            return_offset: saved_at(RETURN_ADDRESS)?,
-            frame_pointer_offset: saved_at(FRAME_POINTER),
+            return_offset: return_offset as isize,
+            frame_pointer,
         })
     }
 }

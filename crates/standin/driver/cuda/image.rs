@@ -93,6 +93,7 @@ fn parse_kernel(line: &str) -> Option<Arc<Kernel>> {
         parameters: lay_out(types.map(|name| match name {
             "ptr" | "u64" => Some(8),
             "u32" => Some(4),
+            "struct" => Some(64),
             _ => None,
         }))?,
         steps: Vec::new(),
