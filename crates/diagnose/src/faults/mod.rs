@@ -50,14 +50,19 @@ pub(crate) fn find(scene: Scene) -> Option<Finding> {
         None => meaning(fault.result),
     };
     let mut finding = Finding::new(about, process, String::new());
-    let by_pointer =
-        (about.code == "illegal-address" || about.code == "launch-failure").then(|| {
-            use_after_free::find(process, fault, &suspects)
-                .or_else(|| wrong_device::in_fault(process, fault, &suspects))
-        });
+    let is_of_memory = about.code == "illegal-address" || about.code == "launch-failure";
+    let by_pointer = is_of_memory.then(|| {
+        use_after_free::find(process, fault, &suspects)
+            .or_else(|| wrong_device::in_fault(process, fault, &suspects))
+    });
     match by_pointer.flatten() {
         Some(better) => finding = better,
-        None => accuse(&mut finding, process, &suspects, &what, kernel),
+        None => {
+            accuse(&mut finding, process, &suspects, &what, kernel);
+            if is_of_memory {
+                use_after_free::mention(&mut finding, process, fault, &suspects);
+            }
+        }
     }
     if let Some((device, dumped_fault)) = in_dump {
         finding.device = finding.device.or(Some(device.index));

@@ -1,8 +1,9 @@
+use super::suspects::Suspect;
 use super::{Suspects, point_at};
 use crate::blame::Stack;
 use crate::words::{bytes, call_at, place, some_of, work_name};
 use crate::{About, Finding};
-use cuwhy_recording::{Fault, Kind, Process};
+use cuwhy_recording::{Allocation, Argument, Call, Fault, Kind, Process};
 
 pub const ABOUT: About = About {
     code: "use-after-free",
@@ -12,37 +13,47 @@ pub const ABOUT: About = About {
     fix: "free the memory only after its last use; a graph keeps the pointers that it was captured with",
 };
 
-pub fn find(process: &Process, fault: &Fault, suspects: &Suspects) -> Option<Finding> {
+/// The suspects' pointers into memory that was freed before them, each with that free.
+fn stale_pointers<'a>(
+    process: &Process,
+    fault: &'a Fault,
+    suspects: &'a Suspects,
+) -> impl Iterator<Item = (Suspect<'a>, &'a Argument, &'a Allocation, &'a Call)> {
     // A dropped record may have been the allocation that reused the address.
-    (process.counts.dropped_records == 0).then_some(())?;
+    let is_complete = process.counts.dropped_records == 0;
+    let pointers = suspects.pointers(fault).take_while(move |_| is_complete);
+    pointers.filter_map(|(suspect, argument, memory)| {
+        let (queued, free) = (&suspect.queued.call, memory.freed.as_ref()?);
+        // A free in stream order takes effect later, except for what is queued behind it.
+        let is_before = free.end_ns <= queued.start_ns
+            && (free.kind != Kind::AsyncFree || free.stream == queued.stream);
+        is_before.then_some((suspect, argument, memory, free))
+    })
+}
+
+/// For a pointer that is too doubtful for [`find`].
+pub fn mention(finding: &mut Finding, process: &Process, fault: &Fault, suspects: &Suspects) {
+    if let Some((suspect, argument, _, free)) = stale_pointers(process, fault, suspects).next() {
+        finding.say(format!(
+            "a word in argument {} of {} points into memory that {} had freed, though it may be no more than padding",
+            argument.ordinal(),
+            work_name(process, &suspect.work.call),
+            call_at(process, free),
+        ));
+    }
+}
+
+pub fn find(process: &Process, fault: &Fault, suspects: &Suspects) -> Option<Finding> {
     let mut is_library = rustc_hash::FxHashMap::default();
     let (suspect, argument, memory, free) =
-        suspects
-            .pointers(fault)
-            .find_map(|(suspect, argument, memory)| {
-                let queued = &suspect.queued.call;
-                // A free in stream order takes effect later, except for what is queued behind it.
-                let is_before = |free: &&cuwhy_recording::Call| {
-                    free.end_ns <= queued.start_ns
-                        && (free.kind != Kind::AsyncFree || free.stream == queued.stream)
-                };
-                // A structure's padding often holds old pointers, which a library's kernels never read.
-                let call = &suspect.work.call;
-                let is_meant = argument.parameter_bytes == 8
-                    || !*is_library
-                        .entry((call.site, call.kernel()))
-                        .or_insert_with(|| Stack::of(process, call).is_through_library());
-                Some((
-                    suspect,
-                    argument,
-                    memory,
-                    memory
-                        .freed
-                        .as_ref()
-                        .filter(is_before)
-                        .filter(|_| is_meant)?,
-                ))
-            })?;
+        stale_pointers(process, fault, suspects).find(|(suspect, argument, ..)| {
+            // A structure's padding often holds old pointers, which a library's kernels never read.
+            let call = &suspect.work.call;
+            argument.parameter_bytes == 8
+                || !*is_library
+                    .entry((call.site, call.kernel()))
+                    .or_insert_with(|| Stack::of(process, call).is_through_library())
+        })?;
     let summary = format!(
         "{} faulted, and was given a pointer into freed memory",
         work_name(process, &suspect.work.call)
