@@ -120,7 +120,6 @@ const FRAMEWORK_FILES: &[&str] = &[
     "/cccl/",
     "/torchinductor_",
     "/.triton/",
-    "<eval_with_key>",
     "/cudarc-",
 ];
 
@@ -195,6 +194,17 @@ fn package_owner(path: &str) -> Option<Owner> {
     })
 }
 
+/// Python that a library wrote: passed to `exec`, or named by its hash in Inductor's cache.
+fn is_generated(file: &str) -> bool {
+    const TYPED: &[&str] = &["<stdin>", "<python-input", "<ipython-input", "<console>"];
+    let hash = base_name(file)
+        .strip_prefix('c')
+        .and_then(|name| name.strip_suffix(".py"));
+    let is_base32 = |letter: u8| matches!(letter, b'a'..=b'z' | b'2'..=b'7');
+    (file.starts_with('<') && !TYPED.iter().any(|start| file.starts_with(start)))
+        || hash.is_some_and(|hash| hash.len() == 51 && hash.bytes().all(is_base32))
+}
+
 pub fn owner(frame: &Frame) -> Owner {
     let file = frame.file.as_deref().unwrap_or("");
     let starts = |text: &str, list: &[&str]| list.iter().any(|start| text.starts_with(start));
@@ -203,7 +213,7 @@ pub fn owner(frame: &Frame) -> Owner {
         let standard = file.contains("/lib/python3") || file.contains("/lib64/python3");
         return package_owner(file).unwrap_or(match () {
             () if standard || file.starts_with("<frozen") => Owner::Platform,
-            () if holds(FRAMEWORK_FILES) => Owner::Framework,
+            () if holds(FRAMEWORK_FILES) || is_generated(file) => Owner::Framework,
             () => Owner::User,
         });
     };
@@ -258,19 +268,7 @@ impl<'a> Stack<'a> {
                 *owner = Owner::Platform;
             }
         }
-        // multiprocessing starts its children with `python -c`.
-        if let [.., (inner, _), (_, outermost)] = &mut frames[..]
-            && inner
-                .file
-                .as_deref()
-                .is_some_and(|file| file.contains("/multiprocessing/"))
-            && inner
-                .function
-                .as_deref()
-                .is_some_and(|name| ["spawn_main", "main"].contains(&name))
-        {
-            *outermost = Owner::Platform;
-        }
+        adopt_command_line(&mut frames);
         Stack { frames }
     }
 
@@ -389,6 +387,37 @@ impl<'a> Stack<'a> {
         names
             .flatten()
             .any(|name| parts.iter().any(|part| name.contains(part)))
+    }
+}
+
+/// `python -c` names the user's code as `exec` names a library's.
+fn adopt_command_line(frames: &mut [(&Frame, Owner)]) {
+    let is_string = |frame: &Frame| frame.file.as_deref() == Some("<string>");
+    let is_within = |frame: &Frame, folder| {
+        frame
+            .file
+            .as_deref()
+            .is_some_and(|file| file.contains(folder))
+    };
+    match frames {
+        // That is also how multiprocessing starts its children.
+        [.., (inner, _), (outermost, owner)]
+            if is_string(outermost)
+                && is_within(inner, "/multiprocessing/")
+                && matches!(inner.function.as_deref(), Some("spawn_main" | "main")) =>
+        {
+            *owner = Owner::Platform
+        }
+        [.., (outermost, _)] if is_string(outermost) => {
+            let mut is_inductors = false;
+            for (frame, owner) in frames.iter_mut().rev() {
+                if is_string(frame) && !is_inductors {
+                    *owner = Owner::User;
+                }
+                is_inductors = is_within(frame, "/_inductor/");
+            }
+        }
+        _ => {}
     }
 }
 
