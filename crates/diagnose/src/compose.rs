@@ -34,6 +34,17 @@ impl Finding {
         self.host_location = stack.location();
         self.host_stack = stack.locations();
         self.label(stack.location(), remark);
+        if let Some(compiled) = stack
+            .compiled
+            .filter(|&frame| Some(frame) != stack.blamed())
+        {
+            let location = crate::blame::locate(compiled);
+            self.say(format!(
+                "it belongs to what torch.compile made of `{}` ({})",
+                compiled.function.as_deref().unwrap_or("a function"),
+                crate::words::place(&location)
+            ));
+        }
         match stack.blamed() {
             Some(frame) if frame.borrowed => {
                 self.say("the call came from PyTorch's backward pass; the line is the last that started one");

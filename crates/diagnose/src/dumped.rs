@@ -1,6 +1,6 @@
 //! Joins a GPU core dump to a finding, and its grids to launches.
 
-use crate::blame::base_name;
+use crate::blame::{base_name, short_name};
 use crate::words::{counted, dimensions, number};
 use crate::{Finding, Label, Location};
 use cuwhy_coredump::{Kernel, Place, SourceFrame, WarpState};
@@ -90,10 +90,13 @@ pub fn point_at(finding: &mut Finding, kernel: Option<&Kernel>, place: &Place, r
         },
     );
     for frame in inlined.iter().chain(&place.inner_frames).take(4) {
-        let function = if frame.function.is_empty() {
-            "a function"
-        } else {
-            &frame.function
+        let function = match short_name(&frame.function) {
+            name if name.is_empty() => "a function".into(),
+            // nvcc puts static functions in a namespace that it makes up.
+            name => match name.split_once("::") {
+                Some((made_up, rest)) if made_up.starts_with("_INTERNAL_") => rest.into(),
+                _ => name,
+            },
         };
         finding.say(format!(
             "in {function} ({}:{}), called from line {}",

@@ -142,7 +142,11 @@ impl Dumps {
             Some(shared.watcher.dump_answer.load(Acquire)).filter(|&answer| answer != 0)
         }) {
             Some(DUMP_ARMED) => {}
-            Some(_) => return Err("this driver can't arm a dump while a program runs".into()),
+            Some(_) => {
+                return Err(
+                    "the driver would not arm one, as while a context is being destroyed".into(),
+                );
+            }
             None => return Err("the driver did not answer in time".into()),
         }
         let pid = followed.pid();

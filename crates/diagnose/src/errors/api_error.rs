@@ -17,6 +17,8 @@ pub const ABOUT: About = About {
 /// registered already, not supported, and a graph that can't be updated.
 const PROBING: [u32; 9] = [100, 217, 500, 704, 705, 712, 801, 910, 34];
 
+const INVALID_HANDLE: u32 = 400;
+
 pub(super) fn explain(scene: Scene, failure: &Failure) -> Option<Finding> {
     let (process, call) = (scene.process, &failure.first);
     let same_line = |next: &Call| location_of(process, next) == location_of(process, call);
@@ -40,6 +42,9 @@ pub(super) fn explain(scene: Scene, failure: &Failure) -> Option<Finding> {
             call.source,
             call.object
         ));
+    }
+    if call.result == INVALID_HANDLE && process.symbols.api(call.api) == "cuEventElapsedTime" {
+        finding.say("this call also refuses an event that was never recorded, or that was made with timing disabled");
     }
     if let Some(free) = failure
         .freed

@@ -1,5 +1,6 @@
 //! Errors that the GPU raises. They surface late, so the guilty launch must be found.
 
+mod arguments;
 mod exceptions;
 mod hardware_fault;
 mod suspects;
@@ -62,6 +63,9 @@ pub(crate) fn find(scene: Scene) -> Option<Finding> {
             if is_of_memory {
                 use_after_free::mention(&mut finding, process, fault, &suspects);
             }
+            if about.code == "illegal-address" {
+                arguments::say_odd(&mut finding, process, fault, &suspects);
+            }
         }
     }
     if let Some((device, dumped_fault)) = in_dump {
@@ -119,22 +123,6 @@ fn accuse(
     }
     if let Some(doubt) = suspects.doubt {
         finding.say(doubt);
-    }
-    let pointers = first
-        .work
-        .arguments
-        .iter()
-        .filter(|argument| argument.parameter_bytes == 8);
-    let nulls: Vec<String> = pointers
-        .filter(|argument| argument.value == 0)
-        .map(|argument| argument.ordinal().to_string())
-        .collect();
-    let is_users = !crate::blame::Stack::of(process, &first.work.call).is_through_library();
-    if finding.code == "illegal-address" && is_users && !nulls.is_empty() {
-        finding.say(format!(
-            "these arguments are 0, which matters if they are pointers: {}",
-            nulls.join(", ")
-        ));
     }
 }
 

@@ -110,8 +110,11 @@ pub fn explain(stall: &Stall) -> Option<Finding> {
         thread_name(process, thread)
     );
     let mut finding = Finding::new(&ABOUT, process, summary);
-    match sample {
-        Some(sample) => finding.blame_stack(&Stack::at(process, sample.site), "the time went here"),
+    match sample.map(|sample| Stack::at(process, sample.site)) {
+        Some(stack) if stack.blamed().is_some() => {
+            finding.blame_stack(&stack, "the time went here")
+        }
+        Some(_) => finding.blame(process, &pause.call, "the gap ended here"),
         None => finding.blame(
             process,
             &pause.call,

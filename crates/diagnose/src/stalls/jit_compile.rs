@@ -29,6 +29,8 @@ pub const COMPILERS: &[&str] = &[
     "jax/_src/compiler",
 ];
 
+const SET_OFF: &str = "this set off the compiler";
+
 pub fn explain(stall: &Stall) -> Option<Finding> {
     let sampled = stall.pauses.iter().find_map(|&(process, pause)| {
         let samples = pause.samples.iter().flat_map(|look| &look.threads);
@@ -48,7 +50,9 @@ pub fn explain(stall: &Stall) -> Option<Finding> {
         let mut finding = Finding::new(&ABOUT, process, summary);
         match pause.place == PausePlace::InCall && pause.call.thread == thread {
             true => finding.blame(process, &pause.call, "the driver compiled here"),
-            false => finding.blame_stack(&stack, "this set off the compiler"),
+            // Autograd's thread has no line of the user's, but its calls borrow one.
+            false if stack.blamed().is_none() => finding.blame(process, &pause.call, SET_OFF),
+            false => finding.blame_stack(&stack, SET_OFF),
         }
         finding.sure_if(true);
         finding

@@ -1,0 +1,187 @@
+//! Finds the user's own line in a stack.
+
+mod names;
+mod owner;
+mod python;
+
+pub use names::{base_name, short_name};
+pub use owner::{Owner, owner};
+
+use crate::Location;
+use cuwhy_recording::{Call, Frame, Process};
+use owner::is_runtime_call;
+
+/// A launch passes through one stub, and perhaps its wrapper.
+const MOST_STUBS: usize = 8;
+/// A stack, with each frame's owner.
+pub struct Stack<'a> {
+    frames: Vec<(&'a Frame, Owner)>,
+    /// The user's function that `torch.compile` replaced with what made the call.
+    pub compiled: Option<&'a Frame>,
+}
+
+impl<'a> Stack<'a> {
+    pub fn at(process: &'a Process, site: u64) -> Stack<'a> {
+        let mut frames: Vec<_> = process
+            .symbols
+            .stack(site)
+            .into_iter()
+            .map(|f| (f, owner(f)))
+            .collect();
+        // What the runtime itself calls is the runtime's, named or not.
+        let is_entry = |frame: &Frame| frame.function.as_deref().is_some_and(is_runtime_call);
+        let entry = frames
+            .iter()
+            .position(|&(frame, owner)| owner == Owner::Platform && is_entry(frame));
+        for (frame, owner) in &mut frames[..entry.unwrap_or(0)] {
+            if frame.line.is_none() {
+                *owner = Owner::Platform;
+            }
+        }
+        python::adopt_command_line(&mut frames);
+        let compiled = python::pass_over_compiled(&mut frames);
+        Stack { frames, compiled }
+    }
+
+    pub fn of(process: &'a Process, call: &Call) -> Stack<'a> {
+        let mut stack = Stack::at(process, call.site);
+        // nvcc gives each kernel a host function of the same name, which launches it.
+        let kernel = call
+            .kernel()
+            .and_then(|kernel| process.symbols.kernels.get(&kernel));
+        let kernel = kernel.map(|kernel| short_name(&kernel.demangled));
+        let last = |name: &str| name.rsplit("::").next().map(str::to_string);
+        let functions = stack.frames().filter_map(|frame| frame.function.as_deref());
+        let stubs = functions.filter(|function| function.contains("_device_stub_"));
+        let stubs: Vec<&str> = stubs.take(MOST_STUBS).collect();
+        let mut after_stub = false;
+        for (frame, owner) in stack
+            .frames
+            .iter_mut()
+            .filter(|(frame, _)| frame.module.is_some())
+        {
+            let function = short_name(frame.function.as_deref().unwrap_or(""));
+            let is_named_so = match &kernel {
+                Some(kernel) => {
+                    *kernel == function || (after_stub && last(kernel) == last(&function))
+                }
+                // A kernel that is still being loaded has no name yet, but its stub has it.
+                None => after_stub && stub_names(&stubs, &function),
+            };
+            after_stub |= function.contains("_device_stub_");
+            if is_named_so {
+                *owner = Owner::Platform;
+            }
+            if *owner != Owner::Platform || is_named_so {
+                break;
+            }
+        }
+        stack
+    }
+
+    /// The frame that the user would edit.
+    pub fn blamed(&self) -> Option<&'a Frame> {
+        self.blamed_index().map(|index| self.frames[index].0)
+    }
+
+    fn blamed_index(&self) -> Option<usize> {
+        let find = |wanted: Owner, lined: bool| {
+            self.frames.iter().position(|&(frame, owner)| {
+                let known = if lined {
+                    frame.line.is_some()
+                } else {
+                    frame.function.is_some()
+                };
+                owner == wanted && known
+            })
+        };
+        (find(Owner::User, true))
+            .or_else(|| find(Owner::Installed, true))
+            .or_else(|| find(Owner::User, false))
+            .or_else(|| find(Owner::Installed, false))
+    }
+
+    pub fn location(&self) -> Option<Location> {
+        self.blamed().map(locate)
+    }
+
+    pub fn has_user_code(&self) -> bool {
+        self.blamed_index()
+            .is_some_and(|index| self.frames[index].1 == Owner::User)
+    }
+
+    /// Whether a library made the call on its own account, and so may have expected it to fail.
+    pub fn is_through_library(&self) -> bool {
+        let inner = &self.frames[..self.blamed_index().unwrap_or(self.frames.len())];
+        !self.has_user_code()
+            || inner
+                .iter()
+                .any(|&(_, owner)| matches!(owner, Owner::Framework | Owner::Installed))
+    }
+
+    /// The runtime's function that made the driver call, such as `cudaDeviceSynchronize`.
+    pub fn runtime_call(&self) -> Option<String> {
+        let platform = self
+            .frames
+            .iter()
+            .take_while(|(_, owner)| *owner == Owner::Platform);
+        let names = platform
+            .filter_map(|(frame, _)| frame.function.as_deref())
+            .map(short_name);
+        let name = names.filter(|name| is_runtime_call(name)).last()?;
+        name.split('_').next().map(str::to_string)
+    }
+
+    /// Everything outside the platform, innermost first.
+    pub fn locations(&self) -> Vec<Location> {
+        let has_python = self.frames.iter().any(|(frame, _)| frame.module.is_none());
+        let shown = self.frames.iter().filter(|&&(frame, owner)| {
+            let known = frame.line.is_some() || (frame.function.is_some() && !has_python);
+            owner != Owner::Platform && known
+        });
+        shown.map(|(frame, _)| locate(frame)).collect()
+    }
+
+    pub fn frames(&self) -> impl Iterator<Item = &'a Frame> {
+        self.frames.iter().map(|(frame, _)| *frame)
+    }
+
+    /// Whether any frame's function, file or module has one of these in its name.
+    pub fn mentions(&self, parts: &[&str]) -> bool {
+        let names = self
+            .frames()
+            .flat_map(|frame| [&frame.function, &frame.file, &frame.module]);
+        names
+            .flatten()
+            .any(|name| parts.iter().any(|part| name.contains(part)))
+    }
+}
+
+/// Whether a launch stub in the stack is the one for `function`.
+fn stub_names(stubs: &[&str], function: &str) -> bool {
+    let name = function.rsplit("::").next().unwrap_or(function);
+    let (mangled, plain) = (
+        format!("{}{name}", name.len()),
+        format!("_device_stub_{name}"),
+    );
+    stubs
+        .iter()
+        .any(|stub| stub.contains(&mangled) || stub.contains(&plain))
+}
+
+pub(crate) fn locate(frame: &Frame) -> Location {
+    let function = match frame.module {
+        Some(_) => frame.function.as_deref().map(short_name),
+        None => frame.function.clone(),
+    };
+    Location {
+        file: frame.file.clone(),
+        line: frame.line,
+        function,
+    }
+}
+
+/// The user's line that made a call.
+pub fn location_of(process: &Process, call: &Call) -> Option<Location> {
+    Stack::of(process, call).location()
+}
