@@ -32,6 +32,7 @@ mod tables;
 mod warps;
 
 pub use error::Error;
+pub use names::without_file_prefix;
 pub use summary::{Device, Dump, Fault, FaultKind, Kernel, Place, SourceFrame, WarpState};
 
 /// Whether a file that starts with `prefix` is a GPU core dump. It needs the first 20 bytes.

@@ -21,7 +21,17 @@ pub fn function(symbol: &str, budget: &Budget) -> Option<String> {
     demangle(own_name.unwrap_or(symbol), options, budget)
 }
 
+/// With `-rdc`, nvcc calls a file's private kernel `__nv_static_LENGTH_FILE_SYMBOL`.
+pub fn without_file_prefix(symbol: &str) -> &str {
+    let own = || {
+        let (length, rest) = symbol.strip_prefix("__nv_static_")?.split_once('_')?;
+        rest.get(length.parse().ok()?..)?.strip_prefix('_')
+    };
+    own().unwrap_or(symbol)
+}
+
 fn demangle(symbol: &str, options: DemangleOptions, budget: &Budget) -> Option<String> {
+    let symbol = without_file_prefix(symbol);
     let mut name = Capped(String::new());
     // Without the prefix, a kernel called `f` would be read as the type `float`.
     let demangled = symbol.starts_with("_Z")
@@ -72,6 +82,10 @@ mod tests {
             (
                 "$__internal_1_$__cuda_sm70_warpsync",
                 "__cuda_sm70_warpsync",
+            ),
+            (
+                "__nv_static_27__1c2d554a_6_zoo_cu_d3dd509f__Z5checki",
+                "check",
             ),
             ("f", "f"),
             ("_Znonsense", "_Znonsense"),

@@ -30,7 +30,7 @@ pub fn name_everything(
         {
             let name = || KernelName {
                 symbol: symbol.clone(),
-                demangled: demangle(symbol),
+                demangled: demangle(cuwhy_coredump::without_file_prefix(symbol)),
             };
             symbols.kernels.entry(id).or_insert_with(name);
         }
