@@ -27,6 +27,8 @@ evidence! {
         pub busy_ns: u64,
         /// The calls that other threads made meanwhile.
         pub other_calls: u64,
+        /// How many steps' worth of calls its thread made before it came back to the loop.
+        pub detour_steps: u64,
         /// The long calls and long work of all threads that overlap it.
         pub around: Vec<Overlap>,
         /// Stacks taken while it lasted.

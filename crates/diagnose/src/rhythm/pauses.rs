@@ -19,6 +19,8 @@ struct Open {
     pause: Pause,
     measure: Measure,
     steps: u64,
+    /// Its thread's calls before the next step, and since.
+    calls: [u64; 2],
     /// Later than this, the program has moved on to another phase.
     due_ns: u64,
 }
@@ -60,6 +62,7 @@ impl Pauses {
                 pause,
                 measure,
                 steps: 0,
+                calls: [0; 2],
             });
         }
     }
@@ -72,6 +75,9 @@ impl Pauses {
     ) {
         self.open.retain_mut(|open| {
             open.steps += u64::from(open.measure == measure && at_ns >= open.pause.to_ns);
+            if let (Measure::Loop(own, _), Measure::Loop(caller, _)) = (open.measure, measure) {
+                open.calls[usize::from(open.steps > 0)] += u64::from(own == caller);
+            }
             at_ns <= open.due_ns
         });
         // The watcher may take a few milliseconds to see the end of the work that overlaps it.
@@ -80,8 +86,13 @@ impl Pauses {
         };
         while let Some(index) = self.open.iter_mut().position(has_resumed) {
             let Open {
-                mut pause, measure, ..
+                mut pause,
+                measure,
+                steps,
+                calls: [before, since],
+                ..
             } = self.open.remove(index);
+            pause.detour_steps = before * steps / since.max(1);
             pause.around = around(&pause);
             self.confirm(pause, measure);
         }

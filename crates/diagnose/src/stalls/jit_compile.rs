@@ -1,7 +1,7 @@
 use super::stall::Stall;
 use crate::blame::Stack;
 use crate::words::{call_name, thread_name};
-use crate::{About, Finding};
+use crate::{About, Finding, Severity};
 use cuwhy_recording::{Kind, Pause, PausePlace};
 
 pub const ABOUT: About = About {
@@ -29,6 +29,9 @@ pub const COMPILERS: &[&str] = &[
     "jax/_src/compiler",
 ];
 
+/// These launch what they have compiled many times, which is no phase of the program's.
+const TIMES_CANDIDATES: &[&str] = &["triton/runtime/autotuner", "/_dynamo/"];
+const LEAST_STEPS_OF_A_PHASE: u64 = 5;
 const SET_OFF: &str = "this set off the compiler";
 
 pub fn explain(stall: &Stall) -> Option<Finding> {
@@ -55,6 +58,9 @@ pub fn explain(stall: &Stall) -> Option<Finding> {
             false => finding.blame_stack(&stack, SET_OFF),
         }
         finding.sure_if(true);
+        if !stack.mentions(TIMES_CANDIDATES) {
+            note_change_of_phase(&mut finding, pause);
+        }
         finding
     } else {
         let is_quiet = stall.long_work().is_empty() && !stall.gpu_kept_working();
@@ -72,6 +78,7 @@ pub fn explain(stall: &Stall) -> Option<Finding> {
         };
         let mut finding = Finding::new(&ABOUT, process, summary);
         finding.blame(process, &pause.call, "a module was loaded here");
+        note_change_of_phase(&mut finding, pause);
         finding
     };
     stall.say_victims(
@@ -82,6 +89,14 @@ pub fn explain(stall: &Stall) -> Option<Finding> {
             .find(|call| call.kind == Kind::Load),
     );
     Some(finding)
+}
+
+/// The first evaluation in a training run compiles its kernels, as the first step did.
+fn note_change_of_phase(finding: &mut Finding, pause: &Pause) {
+    if pause.detour_steps >= LEAST_STEPS_OF_A_PHASE {
+        finding.severity = Severity::Note;
+        finding.say("the program then did other work before it came back to its loop");
+    }
 }
 
 /// A compiler computes, or runs as a child. A thread that sleeps is doing neither.

@@ -73,6 +73,15 @@ fn is_within_tuning(process: &Process, pause: &Pause) -> bool {
     ends.all(|call| Stack::of(process, call).mentions(TUNING))
 }
 
+/// Autograd's thread rests while the program does other work, such as evaluating.
+fn is_autograd_at_rest(process: &Process, pause: &Pause) -> bool {
+    pause.place == PausePlace::BetweenCalls
+        && pause.other_calls > 20
+        && Stack::of(process, &pause.call)
+            .frames()
+            .any(|frame| frame.borrowed)
+}
+
 /// The longest first.
 pub fn all(recording: &Recording) -> Vec<Stall<'_>> {
     let pauses = recording
@@ -84,7 +93,9 @@ pub fn all(recording: &Recording) -> Vec<Stall<'_>> {
         .collect();
     pauses.sort_by_key(|(_, pause)| std::cmp::Reverse(length(pause)));
     pauses.truncate(MOST_PAUSES);
-    pauses.retain(|(process, pause)| !is_within_tuning(process, pause));
+    pauses.retain(|(process, pause)| {
+        !is_within_tuning(process, pause) && !is_autograd_at_rest(process, pause)
+    });
     let mut stalls: Vec<Stall> = Vec::new();
     for (process, pause) in pauses {
         let coincides = |stall: &&mut Stall| {
