@@ -5,8 +5,9 @@
 import tempfile
 
 import torch
-from harness import take_turn
 from transformers import GPT2Config, GPT2LMHeadModel, PrinterCallback, Trainer, TrainingArguments
+
+from harness import take_turn
 
 take_turn()
 model = GPT2LMHeadModel(GPT2Config(vocab_size=500, n_embd=64, n_layer=1, n_head=2))
