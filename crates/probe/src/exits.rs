@@ -10,6 +10,18 @@ use std::sync::atomic::{AtomicPtr, Ordering::*};
 
 type Exit = unsafe extern "C" fn(c_int) -> !;
 
+fn leave(next: *mut c_void, status: c_int) -> ! {
+    // SAFETY: it is null or libc's function of that signature; the system call takes no pointer.
+    unsafe {
+        if let Some(next) = std::mem::transmute::<*mut c_void, Option<Exit>>(next) {
+            next(status)
+        }
+        loop {
+            libc::syscall(libc::SYS_exit_group, status);
+        }
+    }
+}
+
 macro_rules! exits {
     ($($name:ident $symbol:literal),*) => {$(
         mod $name {
@@ -33,8 +45,7 @@ macro_rules! exits {
                     find_next();
                 }
                 teardown::before_abrupt_exit();
-                // SAFETY: libc defines it, with this signature.
-                unsafe { std::mem::transmute::<*mut c_void, Exit>(NEXT.load(Relaxed))(status) }
+                leave(NEXT.load(Relaxed), status)
             }
         }
     )*};

@@ -13,6 +13,7 @@ use owner::is_runtime_call;
 
 /// A launch passes through one stub, and perhaps its wrapper.
 const MOST_STUBS: usize = 8;
+
 /// A stack, with each frame's owner.
 pub struct Stack<'a> {
     frames: Vec<(&'a Frame, Owner)>,

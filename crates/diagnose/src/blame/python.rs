@@ -6,7 +6,6 @@ use cuwhy_recording::Frame;
 /// `python -c` names the user's code as `exec` names a library's.
 pub fn adopt_command_line(frames: &mut [(&Frame, Owner)]) {
     let is_string = |frame: &Frame| frame.file.as_deref() == Some("<string>");
-
     match frames {
         // That is also how multiprocessing starts its children.
         [.., (inner, _), (outermost, owner)]

@@ -1,5 +1,4 @@
-use super::suspects::Suspect;
-use super::{Suspects, point_at};
+use super::{Suspect, Suspects, point_at};
 use crate::blame::Stack;
 use crate::words::{bytes, call_at, place, some_of, work_name};
 use crate::{About, Finding};
