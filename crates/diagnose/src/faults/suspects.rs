@@ -125,10 +125,15 @@ fn from_dump<'a>(process: &Process, pending: &'a Pending, kernel: &Kernel) -> Su
     let fitting: rustc_hash::FxHashSet<*const Work> =
         fitting.into_iter().map(std::ptr::from_ref).collect();
     candidates.retain(|suspect| fitting.contains(&std::ptr::from_ref(suspect.work)));
-    // Work that was seen to finish before the dump began is the less likely.
-    candidates.sort_by_key(|suspect| match suspect.queued.call.gpu.end_ns {
-        0 => (0, suspect.queued.call.start_ns),
-        _ => (1, u64::MAX - suspect.queued.call.gpu.duration_ns()),
+    // Work that was seen to finish before the dump began is the less likely. The faulting launch
+    // seems to finish, late, and all behind it at once; earlier ones may have been late by chance.
+    candidates.sort_by_key(|suspect| {
+        let call = &suspect.queued.call;
+        match call.gpu.end_ns {
+            0 => (0, call.start_ns),
+            end_ns if call.gpu.proven_ns() > NOTICE_NS => (1, u64::MAX - end_ns),
+            _ => (2, u64::MAX - call.gpu.duration_ns()),
+        }
     });
     let doubt = Some(
         "the dump fits several launches, and the run without --dump-on-fault may tell them apart",
