@@ -54,6 +54,8 @@ impl Phase {
         match self {
             // Each spinning kernel lengthens every other process's wait for a time slice.
             Self::Hangs => jobs.min(12),
+            // Each job has two ranks or more, and each rank takes a core.
+            Self::Ranks => jobs.div_ceil(2),
             Self::Repeats => jobs.min(4),
             _ => jobs,
         }

@@ -205,7 +205,7 @@ fn explain(scene: Scene, stuck: &Stuck) -> Finding {
 }
 
 /// A thread that is compiling is working, not waiting.
-fn is_compiling(process: &Process, stuck: &Stuck) -> bool {
+pub(crate) fn is_compiling(process: &Process, stuck: &Stuck) -> bool {
     let call = &stuck.wait.call;
     let look = process
         .look

@@ -17,6 +17,9 @@ pub const ABOUT: About = About {
 pub fn find(job: &Job, meetings: &Meetings, trace: &Trace) -> Option<Finding> {
     let index = *trace.full.first()?;
     let meeting = &meetings.all[index];
+    if meeting.inside.iter().any(|(_, waiting)| waiting.is_loading) {
+        return None;
+    }
     // Which rank has waited longest changes from one look to the next.
     let &(rank, waiting) = meeting.inside.iter().min_by_key(|(rank, _)| *rank)?;
     let (process, operation) = (job.process(rank), waiting.operation);

@@ -4,6 +4,7 @@ use super::is_about_peers;
 use crate::Scene;
 use crate::blame::Stack;
 use crate::hangs::chain::{self, Stuck};
+use crate::hangs::is_compiling;
 use cuwhy_recording::{
     Channel, Communicator, Ending, Operation, Point, Process, Route, SECOND, Stage, Work,
 };
@@ -20,6 +21,8 @@ pub struct Waiting<'a> {
     pub until_ns: u64,
     /// A thread of the program's can't go on until it ends.
     pub holds_host: bool,
+    /// Its thread is loading or compiling NCCL's kernels, which takes seconds on a busy host.
+    pub is_loading: bool,
 }
 
 #[derive(Default)]
@@ -71,6 +74,8 @@ impl<'a> Standing<'a> {
         }
         let (index, at_ns) = (chain::Index::of(scene), process.pending.at_ns);
         let mut stuck = chain::all_stuck(scene);
+        let loaders = stuck.iter().filter(|stuck| is_compiling(process, stuck));
+        let loading: Vec<u32> = loaders.map(|stuck| stuck.wait.call.thread).collect();
         // A framework's watchdog polls every operation, whether or not the program needs it yet.
         stuck.retain(|Stuck { wait, .. }| {
             wait.call.polls == 0 || Stack::of(process, &wait.call).has_user_code()
@@ -91,6 +96,8 @@ impl<'a> Standing<'a> {
                         since_ns: since_ns.max(index.resumed_ns.unwrap_or(0)),
                         until_ns,
                         holds_host: true,
+                        is_loading: operation.stage == Stage::InCall
+                            && loading.contains(&operation.thread),
                     };
                     let is_polled = operation.returned_ns.saturating_add(SECOND) > at_ns;
                     let waiting = match operation.stage {
