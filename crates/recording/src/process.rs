@@ -210,6 +210,19 @@ impl Process {
             .keep_only(&sites, &kernels, self.dump.is_some());
     }
 
+    /// Forgets the holders of memory that no finding needs, since naming their sites takes time.
+    pub fn abridge_memory(&mut self) {
+        for memory in self.memory.values_mut() {
+            memory.abridge();
+            // An exception may be a pool's refusal, which is explained by the latest holders.
+            if self.end.exception.is_none()
+                && !memory.latest.sites.iter().any(Holding::keeps_rising)
+            {
+                memory.latest.sites.clear();
+            }
+        }
+    }
+
     /// Every site that the evidence names, with repeats.
     pub fn sites(&self) -> impl Iterator<Item = u64> {
         let looks = self

@@ -2,7 +2,7 @@
 
 use crate::activity::Activity;
 use cuwhy_diagnose::{Accounts, Rhythms};
-use cuwhy_recording::{Call, Frame, Holding, Narrowing, Process, Range, Settings, TestSpan};
+use cuwhy_recording::{Call, Frame, Narrowing, Process, Range, Settings, TestSpan};
 use cuwhy_watch::Observer;
 
 /// Passes the ledger's events to the rhythm, since neither crate knows the other.
@@ -36,17 +36,10 @@ impl Learner {
         }
     }
 
-    /// Naming a site takes time, so this also drops the holders of memory that no finding needs.
+    /// All that findings need.
     pub fn add_evidence(&self, process: &mut Process) {
         self.add_learned(process);
-        for memory in process.memory.values_mut() {
-            memory.abridge();
-            if process.end.exception.is_none()
-                && !memory.latest.sites.iter().any(Holding::keeps_rising)
-            {
-                memory.latest.sites.clear();
-            }
-        }
+        process.abridge_memory();
     }
 
     fn add_learned(&self, process: &mut Process) {

@@ -4,17 +4,20 @@
 
 use crate::ledger::Observer;
 use crate::ledger::definitions::Definitions;
-use crate::peek::{copy_sources, processes, silent_ranks};
+use crate::peek::{copy_sources, processes};
 use crate::superseded::Superseded;
 use crate::survey::{self, SURVEYS_TO_COMPARE, Surveyor};
 use crate::symbols::name_sites;
 use crate::{Session, now_ns};
 use cuwhy_recording::{Feeder, HostSurvey, MILLISECOND, Process, SECOND};
 use cuwhy_stacks::{Relatives, Symbolizer};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Of one round. Each keeps unwind tables and a reader of Python stacks.
 const MAX_BYSTANDERS: usize = 96;
+const MAX_SILENT_RANKS: usize = 16;
+/// They start a rank's program, and wait for it.
+const WRAPPERS: [&str; 6] = ["/sh", "/bash", "/dash", "/zsh", "/timeout", "/time"];
 /// No new process is taken on this long after the waiters, since the rings are not read meanwhile.
 const ROUND_NS: u64 = 2 * SECOND;
 /// The same for those that are no waiter's children, and that no main thread waits for.
@@ -46,15 +49,12 @@ impl<O: Observer> Session<O> {
         spacing_ns: u64,
         feeders: impl Fn(&O) -> Vec<Feeder>,
     ) {
-        let (began_ns, relatives) = (now_ns(), Relatives::new(self.descendants()));
+        let (began_ns, relatives) = (now_ns(), self.relatives());
         let (mut queue, mut silent_ranks) = (overdue.to_vec(), Vec::new());
         if with_ranks {
             let recorded = self.processes.iter().filter(|one| one.has_rank());
-            add_new(&mut queue, recorded.clone().map(|one| one.pid()));
-            let known = recorded.filter_map(|one| one.ledger.process.rank());
-            let others = relatives.pids().iter().filter(|pid| !queue.contains(pid));
-            let found = silent_ranks::find(others.copied(), known.collect());
-            silent_ranks.extend(found.map(|rank| rank.pid));
+            add_new(&mut queue, recorded.map(|one| one.pid()));
+            silent_ranks = self.find_silent_ranks(&relatives, &queue);
             queue.extend(&silent_ranks);
         }
         let waiters = queue.len();
@@ -108,6 +108,31 @@ impl<O: Observer> Session<O> {
         }
         superseded.at_ns = now_ns();
         self.bystanders.superseded = Some(superseded);
+    }
+
+    /// Takes one look at each rank that has not called CUDA, for ranks elsewhere that may wait for it.
+    pub fn look_at_silent_ranks(&mut self) {
+        let (relatives, mut ranks) = (self.relatives(), Bystanders::default());
+        for pid in self.find_silent_ranks(&relatives, &[]) {
+            let (mut process, reader) = ranks.take(pid, true);
+            process.host.is_bystander = false;
+            ranks.add(process, reader, &relatives, 0, &mut self.symbolizer);
+        }
+        self.silent_ranks = ranks.evidence;
+    }
+
+    /// The oldest process of each rank that has no ring, leaving out those in `except`.
+    fn find_silent_ranks(&self, relatives: &Relatives, except: &[u32]) -> Vec<u32> {
+        let recorded = self.processes.iter().map(|one| &one.ledger.process);
+        let mut known = FxHashSet::from_iter(recorded.filter_map(Process::rank));
+        let is_new_rank = |&pid: &u32| {
+            let process = processes::describe(pid);
+            let is_wrapper = (WRAPPERS.iter()).any(|name| process.executable.ends_with(name));
+            !is_wrapper && process.rank().is_some_and(|rank| known.insert(rank))
+        };
+        let others = relatives.pids().iter().filter(|pid| !except.contains(pid));
+        let ranks = others.copied().filter(is_new_rank);
+        ranks.take(MAX_SILENT_RANKS).collect()
     }
 
     /// Goes back to the round of surveys before the latest, if that ended after `since_ns`.

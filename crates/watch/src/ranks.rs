@@ -1,7 +1,6 @@
 //! What the supervisor can ask about a process's part in a job.
 
 use crate::ledger::Observer;
-use crate::peek::silent_ranks;
 use crate::{Followed, Session};
 use rustc_hash::FxHashMap;
 
@@ -41,14 +40,6 @@ impl<O: Observer> Followed<O> {
 }
 
 impl<O: Observer> Session<O> {
-    pub fn look_at_silent_ranks(&mut self) {
-        let known = self
-            .processes
-            .iter()
-            .filter_map(|followed| followed.ledger.process.rank());
-        self.silent_ranks = silent_ranks::look(self.run.pid, known.collect(), &mut self.symbolizer);
-    }
-
     /// For a run that is one rank of several, and has not called CUDA: when it began.
     pub fn silent_since_ns(&self) -> Option<u64> {
         (self.processes.is_empty() && self.run.world_size() > Some(1))

@@ -8,7 +8,7 @@ use crate::listener::Listener;
 use crate::program::{self, Inherited, Program, StartError};
 use crate::{Dumps, Gpus, now_ns};
 use cuwhy_recording::{Ending, MILLISECOND, Process, Run, Settings};
-use cuwhy_stacks::Symbolizer;
+use cuwhy_stacks::{Relatives, Symbolizer};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, getrlimit};
 use rustix::time::{ClockId, clock_gettime};
@@ -425,9 +425,8 @@ impl<O: Observer> Session<O> {
 
     /// The program and every living process that it has started, orphans too, oldest first.
     /// It reads all of `/proc`, which takes milliseconds.
-    pub fn descendants(&self) -> Vec<u32> {
-        let members = self.program.descendants(&self.running_pids());
-        members.iter().map(|member| member.pid).collect()
+    pub(crate) fn relatives(&self) -> Relatives {
+        self.program.relatives(&self.running_pids())
     }
 
     fn running_pids(&self) -> Vec<u32> {

@@ -32,6 +32,14 @@ impl Relatives {
         }
     }
 
+    /// For a caller that has just read the status of every process on the machine.
+    pub fn among(everybody: Vec<Stat>, pids: Vec<u32>) -> Relatives {
+        Relatives {
+            everybody: everybody.into(),
+            ..Relatives::new(pids)
+        }
+    }
+
     pub fn pids(&self) -> &[u32] {
         &self.pids
     }

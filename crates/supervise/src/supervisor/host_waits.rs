@@ -124,12 +124,14 @@ impl HostNotes {
             began_ns.saturating_sub(since_ns),
             hang_after_ns / super::EARLY_LOOK_DIVISOR,
         );
+        let min_gap_ns = match self.surveys {
+            1 => hang_after_ns / MIN_GAP_DIVISOR,
+            _ => 0,
+        };
+        // One survey is due at `--hang-after`, even if one shared with another process came just before.
+        let countdown_ns = hang_after_ns.saturating_sub(lasted_ns).max(min_gap_ns);
         let interval_ns = match () {
-            () if self.surveys == 1 => hang_after_ns
-                .saturating_sub(lasted_ns)
-                .max(hang_after_ns / MIN_GAP_DIVISOR),
-            // A survey that it shared with another process may have come just too early.
-            () if lasted_ns < hang_after_ns => hang_after_ns - lasted_ns,
+            () if countdown_ns > 0 => countdown_ns,
             () if is_reported => {
                 (lasted_ns / REPORTED_BACKOFF).clamp(half_ns.min(SECOND), MAX_INTERVAL_NS)
             }

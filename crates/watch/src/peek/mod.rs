@@ -3,7 +3,6 @@
 mod debugger;
 mod looks;
 pub(crate) mod processes;
-pub(crate) mod silent_ranks;
 mod warps;
 
 pub use processes::{is_worker, require_process};

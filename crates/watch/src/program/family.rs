@@ -93,10 +93,10 @@ impl Family {
     }
 
     /// The living members, parents first. `recorded` are known to belong, and `ours` not to.
-    pub fn members(&self, recorded: &[u32], ours: Option<u32>) -> Vec<Member> {
+    pub fn members(&self, everybody: &[Stat], recorded: &[u32], ours: Option<u32>) -> Vec<Member> {
         let us = std::process::id();
         let born = start_time("self").unwrap_or(0);
-        let mut all: Vec<Stat> = everybody().filter(|one| one.starttime >= born).collect();
+        let mut all = Vec::from_iter(everybody.iter().filter(|one| one.starttime >= born));
         all.retain(|one| one.pid as u32 != us && Some(one.pid as u32) != ours);
         let adopters: Vec<u32> = lineage(us).collect();
         let is_root = |one: &&Stat| {
@@ -106,7 +106,7 @@ impl Family {
                 || self.remembered.contains(&Member::of(one))
                 || (adopters.contains(&parent) && self.is_our_orphan(one))
         };
-        let mut members: Vec<&Stat> = all.iter().filter(is_root).collect();
+        let mut members: Vec<&Stat> = all.iter().copied().filter(is_root).collect();
         let mut found: FxHashSet<i32> = members.iter().map(|one| one.pid).collect();
         let mut next = 0;
         while let Some(parent) = members.get(next).map(|one| one.pid) {

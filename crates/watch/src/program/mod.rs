@@ -15,6 +15,7 @@ pub use signals::{exit_as, is_asked_to_end};
 
 use crate::now_ns;
 use cuwhy_recording::Ending;
+use cuwhy_stacks::Relatives;
 use role::{Role, group_of};
 use signals::{Signal, Signals};
 use std::ffi::OsString;
@@ -221,9 +222,22 @@ impl Program {
     }
 
     /// `recorded` are processes that are known to belong to the run.
-    pub fn descendants(&self, recorded: &[u32]) -> Vec<family::Member> {
-        let witness = self.witness.as_ref().map(|witness| witness.pid);
-        self.family.members(recorded, witness)
+    pub fn relatives(&self, recorded: &[u32]) -> Relatives {
+        let everybody = Vec::from_iter(family::everybody());
+        let members = self
+            .family
+            .members(&everybody, recorded, self.witness_pid());
+        Relatives::among(everybody, members.iter().map(|one| one.pid).collect())
+    }
+
+    fn descendants(&self, recorded: &[u32]) -> Vec<family::Member> {
+        let everybody = Vec::from_iter(family::everybody());
+        self.family
+            .members(&everybody, recorded, self.witness_pid())
+    }
+
+    fn witness_pid(&self) -> Option<u32> {
+        self.witness.as_ref().map(|witness| witness.pid)
     }
 
     pub fn remember_descendants(&mut self, recorded: &[u32]) {
