@@ -2,11 +2,12 @@
 # Runs all of the doctor's checks that need a GPU, on a machine that needs no Rust.
 #   gpu.sh build DIR               puts the wheel and the cases' runner in DIR
 #   gpu.sh run DIR OUT [PART...]   installs that wheel, and runs these parts or all:
-#                                  cases tools installed profiles overhead ddp guard demos. Results go to OUT
+#                                  cases guarded tools installed profiles overhead ddp guard demos. Results go to OUT
 set -eu
 cd "$(dirname "$0")/.."
 
 cases() { "$bin/cuwhy-cases" --gpu --cuwhy "$cuwhy" --out "$out/cases" --bin "$work/built" '!standin/'; }
+guarded() { "$bin/cuwhy-cases" --gpu --cuwhy "$cuwhy" --out "$out/guarded" --bin "$work/built" --flag=--guard healthy/ '!standin/' '!.guarded'; }
 tools() { mkdir -p "$out/tools" && python3 cases/tools.py "$cuwhy" "$out/tools"; }
 installed() { python3 cases/installed.py "$cuwhy" "$out/installed"; }
 profiles() { python3 bench/profiles.py "$cuwhy" "$out/profiles"; }
@@ -34,7 +35,7 @@ run)
     python3 -m pip install --quiet --no-index --target "$work/site" "$bin"/cuwhy-*.whl
     cuwhy=$work/site/bin/cuwhy
     shift 3
-    [ $# -gt 0 ] || set -- cases tools installed profiles overhead ddp guard demos
+    [ $# -gt 0 ] || set -- cases guarded tools installed profiles overhead ddp guard demos
     for part; do
         "$part" >"$out/$part.txt" || status=1
         cat "$out/$part.txt"

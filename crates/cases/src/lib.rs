@@ -44,6 +44,8 @@ pub struct Options {
     pub arch: String,
     /// How many builds or cases may run at once.
     pub jobs: usize,
+    /// Added to each case's flags for `cuwhy run`, unless it has them.
+    pub flags: Vec<String>,
     /// Replaces the count of each `repeat` header.
     pub repeat: Option<usize>,
     /// Cases that have not ended by then are skipped.
@@ -68,6 +70,7 @@ impl Options {
             standin: None,
             arch: "native".into(),
             jobs: std::thread::available_parallelism().map_or(1, usize::from),
+            flags: Vec::new(),
             repeat: None,
             budget: None,
             build_only: false,
@@ -96,6 +99,15 @@ impl Options {
         Ok(options)
     }
 
+    fn all_cases(&self) -> Result<Vec<case::Case>, String> {
+        let mut cases = case::discover(&self.cases)?;
+        for case in &mut cases {
+            let new = self.flags.iter().filter(|flag| !case.flags.contains(flag));
+            case.flags.extend(Vec::from_iter(new.cloned()));
+        }
+        Ok(cases)
+    }
+
     fn bin_dir(&self) -> PathBuf {
         self.bin.clone().unwrap_or_else(|| self.out.join("bin"))
     }
@@ -110,7 +122,7 @@ pub fn names(options: &Options) -> Result<Vec<String>, String> {
 /// Builds and runs one case, or every variant of one file. A skipped case is an error too.
 pub fn run_case(options: &Options, name: &str) -> Result<(), String> {
     let options = options.anchored()?;
-    let mut cases = case::discover(&options.cases)?;
+    let mut cases = options.all_cases()?;
     cases.retain(|case| case.name == name || case.name.split('.').next() == Some(name));
     if cases.is_empty() {
         return Err(format!("there is no case named {name}"));
@@ -131,4 +143,19 @@ pub fn run_case(options: &Options, name: &str) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_case_gets_an_added_flag_once() {
+        let mut options = Options::new("cuwhy", "out");
+        options.flags.push("--guard".into());
+        for case in options.all_cases().unwrap() {
+            let guards = case.flags.iter().filter(|flag| *flag == "--guard");
+            assert_eq!(guards.count(), 1, "{}", case.name);
+        }
+    }
 }

@@ -18,6 +18,7 @@ Runs the cases whose names contain a FILTER, or all. !FILTER leaves cases out.
   --standin DIR     run cases/standin on DIR/libcuda.so.1
   --out DIR         recordings, reports and streams [default: target/cases]
   --jobs N          builds or cases at once [default: the cores]
+  --flag FLAG       add this to each case's flags for cuwhy run; may be repeated
   --repeat N        runs of each case that has a repeat header
   --budget SECONDS  skip what has not ended by then
   --cases DIR       where the cases are [default: cases]
@@ -45,6 +46,7 @@ fn run() -> Result<ExitCode, Box<dyn Error>> {
             Long("standin") => options.standin = Some(parser.value()?.into()),
             Long("out") => options.out = parser.value()?.into(),
             Long("jobs") => options.jobs = parser.value()?.parse::<NonZeroUsize>()?.get(),
+            Long("flag") => options.flags.push(parser.value()?.string()?),
             Long("repeat") => options.repeat = Some(parser.value()?.parse::<NonZeroUsize>()?.get()),
             Long("budget") => {
                 options.budget = Some(Duration::try_from_secs_f64(parser.value()?.parse()?)?)

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use crate::Options;
 use crate::build::{Programs, prepare};
-use crate::case::{Case, discover};
+use crate::case::Case;
 use crate::judge::Kind;
 use crate::score::{Outcome, Score};
 use crate::trial::Bench;
@@ -69,7 +69,7 @@ impl Phase {
 pub fn run_all(options: &Options, filters: &[String]) -> Result<Score, String> {
     let options = options.anchored()?;
     let (unwanted, wanted): (Vec<_>, Vec<_>) = filters.iter().partition(|f| f.starts_with('!'));
-    let mut cases = discover(&options.cases)?;
+    let mut cases = options.all_cases()?;
     cases.retain(|case| {
         (wanted.is_empty() || wanted.iter().any(|filter| case.name.contains(*filter)))
             && !unwanted
