@@ -207,17 +207,18 @@ pub fn gpu_name(device: Option<u16>) -> String {
 }
 
 pub fn signal_name(signal: i32) -> String {
+    use crate::model::signals::*;
     const NAMES: [(i32, &str); 10] = [
-        (1, "HUP"),
-        (2, "INT"),
-        (4, "ILL"),
-        (6, "ABRT"),
-        (7, "BUS"),
-        (8, "FPE"),
-        (9, "KILL"),
-        (11, "SEGV"),
-        (13, "PIPE"),
-        (15, "TERM"),
+        (SIGHUP, "HUP"),
+        (SIGINT, "INT"),
+        (SIGILL, "ILL"),
+        (SIGABRT, "ABRT"),
+        (SIGBUS, "BUS"),
+        (SIGFPE, "FPE"),
+        (SIGKILL, "KILL"),
+        (SIGSEGV, "SEGV"),
+        (SIGPIPE, "PIPE"),
+        (SIGTERM, "TERM"),
     ];
     let known = NAMES.iter().find(|(number, _)| *number == signal);
     known.map_or(format!("signal {signal}"), |(_, name)| format!("SIG{name}"))

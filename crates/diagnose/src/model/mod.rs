@@ -7,6 +7,7 @@ mod finding;
 mod memory;
 mod profile;
 mod scene;
+pub(crate) mod signals;
 
 pub use address::{Address, NearbyMemory, Side};
 pub use code::{About, Code, is_hang};

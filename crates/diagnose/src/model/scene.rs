@@ -1,13 +1,10 @@
 //! One process in its run, and how long its waits may last.
 
+use super::signals::{NOTICE_LAG_NS, SIGINT, SIGQUIT, SIGTERM};
 use cuwhy_recording::{Ending, MILLISECOND, Process, Recording, Run, SECOND};
 
 /// When the user ends the run, a wait this long is worth explaining. Few people are quicker.
 const INTERRUPTED_NS: u64 = 400 * MILLISECOND;
-/// On a busy machine, cuwhy may learn of a signal or of a process's end this much later.
-const NOTICE_LAG_NS: u64 = SECOND;
-/// Interrupt, quit and terminate.
-const ENDING_SIGNALS: [i32; 3] = [2, 3, 15];
 
 /// The driver's work on a dump shows many times a second.
 const DUMPER_PAUSE_NS: u64 = 5 * SECOND;
@@ -60,7 +57,7 @@ impl<'a> Scene<'a> {
 
     /// Whether the user asked it to end during its present waits.
     pub fn was_interrupted(&self) -> bool {
-        let by_signal = matches!(self.run.ending, Some(Ending::Signaled(signal)) if ENDING_SIGNALS.contains(&signal));
+        let by_signal = matches!(self.run.ending, Some(Ending::Signaled(SIGINT | SIGQUIT | SIGTERM)));
         let pending = &self.process.pending;
         let oldest_ns = pending.waits.iter().map(|wait| wait.call.start_ns).min();
         let since_ns = oldest_ns.unwrap_or(pending.last_call_ns);

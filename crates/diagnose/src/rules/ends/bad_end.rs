@@ -3,20 +3,12 @@
 use crate::Scene;
 use crate::blame::{Stack, base_name};
 use crate::frameworks::Role;
-use crate::waits::ranks::deaths::{ASKED_TO_END, ending};
+use crate::model::signals::{ASKED_TO_END, NOTICE_LAG_NS, SIGBUS, SIGFPE, SIGILL, SIGSEGV};
+use crate::waits::ranks::deaths::ending;
 use cuwhy_recording::{Ending, FailedChild, FatalSignal, Moment, SECOND, UncaughtException};
-
-pub const SIGILL: i32 = 4;
-pub const SIGABRT: i32 = 6;
-pub const SIGBUS: i32 = 7;
-pub const SIGFPE: i32 = 8;
-pub const SIGKILL: i32 = 9;
-pub const SIGSEGV: i32 = 11;
 
 /// Slurm and Kubernetes kill a job 30 s after they have asked it to end.
 const GRACE_NS: u64 = 60 * SECOND;
-/// Ctrl-C can end a process before cuwhy has read its own copy of the signal.
-const SIGNAL_LAG_NS: u64 = SECOND;
 /// A loader notices a dead worker within its timeout of 5 s, and then waits as long for the others.
 const CHILD_NS: u64 = 15 * SECOND;
 
@@ -41,7 +33,7 @@ impl<'a> BadEnd<'a> {
         // Some kernels show another parent's child as having succeeded, however it ended.
         let seen = ending(scene).filter(|&how| how != Ending::Exited(0));
         let how = of_run.or(seen).or(told)?;
-        let near = ended_ns.saturating_sub(GRACE_NS)..ended_ns.saturating_add(SIGNAL_LAG_NS);
+        let near = ended_ns.saturating_sub(GRACE_NS)..ended_ns.saturating_add(NOTICE_LAG_NS);
         let is_bad = match how {
             Ending::Exited(status) => status != 0,
             Ending::Signaled(signal) => !ASKED_TO_END.contains(&signal),

@@ -1,6 +1,7 @@
-use super::bad_end::*;
+use super::bad_end::BadEnd;
 use crate::blame::{Owner, Stack, base_name, short_name};
 use crate::frameworks::Role;
+use crate::model::signals::{SIGABRT, SIGBUS, SIGKILL, SIGSEGV};
 use crate::names::has_word;
 use crate::rules::faults::nearby;
 use crate::words::{bytes, call_at, call_name, counted, gpu_name, how_it_ended};

@@ -3,6 +3,7 @@ use super::rank_location::{last_seen, locate_rank, point_at};
 use super::unrecorded::{explain_unseen, unrecorded};
 use super::words::{position, ranks};
 use crate::model::Verdict;
+use crate::model::signals::SIGKILL;
 use crate::waits::ranks::collectives::{Collective, Collectives, Missing};
 use crate::waits::ranks::deaths;
 use crate::waits::ranks::job::Job;
@@ -25,8 +26,6 @@ pub const ABOUT: About = About {
 
 /// Each is a finding of its own. More would share their cause with these.
 const MAX_CULPRITS: usize = 4;
-/// The signal that the kernel sends when it runs out of memory.
-const SIGKILL: i32 = 9;
 
 pub fn find(
     job: &Job,

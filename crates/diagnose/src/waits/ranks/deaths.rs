@@ -3,12 +3,11 @@
 use super::job::Job;
 use super::nccl_waits::Waiting;
 use crate::Scene;
+use crate::model::signals::ASKED_TO_END;
 use cuwhy_recording::{Communicator, Ending, MILLISECOND, Operation, Route, Stage};
 
 /// Ranks leave a collective together, to within about this.
 const SLACK_NS: u64 = 20 * MILLISECOND;
-/// Hang-up, interrupt, quit and terminate: how launchers and users end a whole job.
-pub const ASKED_TO_END: [i32; 4] = [1, 2, 3, 15];
 
 /// A rank, with its side of a communicator.
 pub type Side<'a> = (usize, &'a Communicator);
