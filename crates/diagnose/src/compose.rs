@@ -1,6 +1,6 @@
 //! The steps by which findings are put together.
 
-use crate::blame::Stack;
+use crate::blame::{Stack, allocated_at};
 use crate::words::{self, seconds};
 use crate::{About, Certainty, Finding, Label, Location, Severity};
 use cuwhy_recording::{Call, Process, Xid};
@@ -83,6 +83,13 @@ impl Finding {
         }
     }
 
+    /// Moves the blame from an allocation wrapper to the line that asked for the memory.
+    pub(crate) fn move_to(&mut self, caller: Option<Location>) {
+        if let Some((caller, label)) = caller.zip(self.labels.first_mut()) {
+            (self.host_location, label.location) = (Some(caller.clone()), caller);
+        }
+    }
+
     pub(crate) fn name_kernel(&mut self, process: &Process, launch: &Call) {
         self.kernel = words::kernel_signature(process, launch);
     }
@@ -136,6 +143,15 @@ impl Finding {
 
     pub(crate) fn label_call(&mut self, process: &Process, call: &Call, text: impl Into<String>) {
         self.label(Stack::of(process, call).location(), text);
+    }
+
+    pub(crate) fn label_allocation(
+        &mut self,
+        process: &Process,
+        made: &Call,
+        text: impl Into<String>,
+    ) {
+        self.label(allocated_at(process, made.site), text);
     }
 
     pub(crate) fn say(&mut self, evidence: impl Into<String>) {

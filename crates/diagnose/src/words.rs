@@ -1,7 +1,7 @@
 //! How things are named in findings and reports.
 
 use crate::Location;
-use crate::blame::{Stack, base_name, short_name};
+use crate::blame::{Stack, allocated_at, base_name, short_name};
 use cuwhy_recording::{Call, Ending, Kind, Process, Route, Shape, Sort, StreamRole};
 
 pub fn seconds(ns: u64) -> f64 {
@@ -144,6 +144,11 @@ pub fn call_at(process: &Process, call: &Call) -> String {
         call_name(process, call),
         aside(Stack::of(process, call).location())
     )
+}
+
+/// The same for an allocation, past its wrappers.
+pub(crate) fn allocation_at(process: &Process, made: &Call) -> String {
+    call_name(process, made) + &aside(allocated_at(process, made.site))
 }
 
 /// What a piece of queued work is, for use in a sentence.

@@ -16,6 +16,7 @@ mod wrappers;
 
 pub use crate::names::{base_name, short_name};
 pub use owner::{Owner, owner};
+pub(crate) use wrappers::AllocationWrappers;
 
 use crate::Location;
 use crate::frameworks::{Role, has_role, is_runtime_call};
@@ -106,17 +107,10 @@ impl<'a> Stack<'a> {
                 break;
             }
         }
-        stack.provider = signature
-            .and_then(|signature| wrappers::provider(&stack.frames, signature, stack.symbols));
+        if let Some(signature) = signature {
+            stack.pass_over_launchers(signature);
+        }
         stack
-    }
-
-    /// The user's innermost line, where that is a wrapper's.
-    pub(crate) fn wrapper(&self) -> Option<Location> {
-        let mut inner = self.frames[..self.provider?].iter();
-        let (frame, _) =
-            inner.find(|(frame, owner)| *owner == Owner::User && frame.line.is_some())?;
-        Some(locate(frame))
     }
 
     /// The frame that the user would edit.
@@ -258,4 +252,11 @@ pub(crate) fn locate(frame: &Frame) -> Location {
 /// The user's line that made a call.
 pub fn location_of(process: &Process, call: &Call) -> Option<Location> {
     Stack::of(process, call).location()
+}
+
+/// The user's line that asked for the memory from this site.
+pub(crate) fn allocated_at(process: &Process, site: u64) -> Option<Location> {
+    let sites = process.memory.values().flat_map(|gpu| &gpu.latest.sites);
+    let wrappers = AllocationWrappers::new(process, sites);
+    wrappers.stack(process, site).location()
 }

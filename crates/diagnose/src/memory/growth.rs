@@ -88,7 +88,7 @@ impl<'a> Growth<'a> {
             &Stack::at(process, self.site()),
             format!("holds {each} more after each step"),
         );
-        origin.take_over(finding);
+        finding.move_to(origin.location());
         finding.labels.extend(refused);
         finding.say(format!(
             "what {} holds rose by {each} in each of {steps}, to {} in {}",

@@ -64,7 +64,7 @@ impl<'a> Shortage<'a> {
             pins.map(|pin| pin.site).chain([self.site]),
         );
         let origin = origins.of(self.site).cloned().unwrap_or_default();
-        origin.take_over(finding);
+        finding.move_to(origin.location());
         let growth = Growth::find(process, holdings, &origins)
             .filter(|one| self.is_due_to(one, &origin, &origins));
         let spare_bytes = holdings.spare_bytes();

@@ -57,7 +57,10 @@ impl<'a> Scene<'a> {
 
     /// Whether the user asked it to end during its present waits.
     pub fn was_interrupted(&self) -> bool {
-        let by_signal = matches!(self.run.ending, Some(Ending::Signaled(SIGINT | SIGQUIT | SIGTERM)));
+        let by_signal = matches!(
+            self.run.ending,
+            Some(Ending::Signaled(SIGINT | SIGQUIT | SIGTERM))
+        );
         let pending = &self.process.pending;
         let oldest_ns = pending.waits.iter().map(|wait| wait.call.start_ns).min();
         let since_ns = oldest_ns.unwrap_or(pending.last_call_ns);

@@ -1,6 +1,7 @@
 //! `out-of-bounds` where nothing faulted, and the note that `--guard` could not guard everything.
 
-use crate::words::{call_at, counted, number, shape_in_words, work_name};
+use crate::blame::allocated_at;
+use crate::words::{allocation_at, call_at, counted, number, shape_in_words, work_name};
 use crate::{About, Code, Finding, Severity};
 use cuwhy_recording::{Guarding, Kind, Overrun, Process};
 
@@ -50,7 +51,7 @@ fn overrun(process: &Process, overrun: &Overrun) -> Finding {
             "the pattern behind the memory had changed after this",
         );
         finding.name_kernel(process, work);
-        finding.label_call(process, memory, "the memory was allocated here");
+        finding.label_allocation(process, memory, "the memory was allocated here");
         if work.shape.blocks() > 0 {
             finding.say(format!(
                 "it ran as {}, and got the memory as argument {}",
@@ -60,6 +61,7 @@ fn overrun(process: &Process, overrun: &Overrun) -> Finding {
         }
     } else {
         finding.blame(process, memory, "the memory was allocated here");
+        finding.move_to(allocated_at(process, memory.site));
         finding.sure_if(true);
         let found = overrun.seen_after.map(|free| call_at(process, &free));
         finding.say(format!(
@@ -74,7 +76,7 @@ fn overrun(process: &Process, overrun: &Overrun) -> Finding {
     finding.say(format!(
         "of the {} between the memory from {} and the unmapped page, {changed} changed",
         counted(overrun.slack.into(), "byte"),
-        call_at(process, memory),
+        allocation_at(process, memory),
     ));
     if overrun.count > 1 {
         finding.say(format!(

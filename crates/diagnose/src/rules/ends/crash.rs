@@ -4,7 +4,7 @@ use crate::frameworks::Role;
 use crate::model::signals::{SIGABRT, SIGBUS, SIGKILL, SIGSEGV};
 use crate::names::has_word;
 use crate::rules::faults::nearby;
-use crate::words::{bytes, call_at, call_name, counted, gpu_name, how_it_ended};
+use crate::words::{allocation_at, bytes, call_name, counted, gpu_name, how_it_ended};
 use crate::{About, Address, Code, Finding, Severity};
 use cuwhy_recording::{Allocation, Ending, Kind};
 
@@ -146,12 +146,12 @@ pub fn address(end: &BadEnd) -> Option<Address> {
 
 fn say_memory(finding: &mut Finding, end: &BadEnd, address: u64, memory: &Allocation) {
     let (process, made) = (end.scene.process, &memory.made);
-    finding.label_call(process, made, "the memory was allocated here");
+    finding.label_allocation(process, made, "the memory was allocated here");
     finding.say(format!(
         "it touched {address:#x}, {} into the {} from {}",
         bytes(address.saturating_sub(made.object)),
         bytes(made.size),
-        call_at(process, made)
+        allocation_at(process, made)
     ));
     if made.kind == Kind::Alloc {
         finding.summary += &format!(": host code touched memory of {}", gpu_name(made.device));

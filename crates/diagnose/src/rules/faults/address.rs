@@ -2,7 +2,7 @@
 
 use super::Suspects;
 use super::clues::{home, is_indexed_to, reaches};
-use crate::blame::{Stack, location_of};
+use crate::blame::{allocated_at, location_of};
 use crate::model::{Address, NearbyMemory, Side};
 use crate::words::{bytes, place};
 use crate::{Code, Finding};
@@ -135,7 +135,7 @@ pub fn nearby(
     fault: &Range<u64>,
 ) -> NearbyMemory {
     NearbyMemory {
-        location: location_of(process, made),
+        location: allocated_at(process, made.site),
         is_freed: freed.is_some(),
         freed_location: freed.and_then(|free| location_of(process, free)),
         ..NearbyMemory::new(made.object, made.size, fault)
@@ -145,7 +145,7 @@ pub fn nearby(
 fn of_tensor(process: &Process, tensor: &PoolBlock, seen: &FaultAddress) -> NearbyMemory {
     NearbyMemory {
         is_tensor: true,
-        location: Stack::at(process, tensor.site).location(),
+        location: allocated_at(process, tensor.site),
         ..NearbyMemory::new(tensor.address, tensor.bytes, &seen.range())
     }
 }
@@ -154,13 +154,11 @@ fn of_tensor(process: &Process, tensor: &PoolBlock, seen: &FaultAddress) -> Near
 fn around(process: &Process, seen: &FaultAddress) -> Option<NearbyMemory> {
     if let Some(Allocation { made, freed }) = &seen.within {
         let whole = nearby(process, made, freed.as_ref(), &seen.range());
-        let tensors = seen
-            .tensors
-            .iter()
-            .map(|tensor| of_tensor(process, tensor, seen));
-        let tensor = tensors
-            .into_iter()
-            .find(|tensor| tensor.side == Side::Inside);
+        let is_inside = |tensor: &&PoolBlock| {
+            NearbyMemory::new(tensor.address, tensor.bytes, &seen.range()).side == Side::Inside
+        };
+        let tensor = seen.tensors.iter().find(is_inside);
+        let tensor = tensor.map(|tensor| of_tensor(process, tensor, seen));
         return Some(match tensor {
             Some(tensor) => NearbyMemory {
                 is_freed: whole.is_freed,

@@ -3,7 +3,7 @@
 use super::{Suspects, point_at};
 use crate::Finding;
 use crate::rules::errors::wrong_device::{ABOUT, owner};
-use crate::words::{bytes, call_at, gpu_name, thread_name, work_name};
+use crate::words::{allocation_at, bytes, gpu_name, thread_name, work_name};
 use cuwhy_recording::{Fault, Process};
 
 pub fn find(process: &Process, fault: &Fault, suspects: &Suspects) -> Option<Finding> {
@@ -32,7 +32,7 @@ pub fn find(process: &Process, fault: &Fault, suspects: &Suspects) -> Option<Fin
     );
     let mut finding = Finding::new(&ABOUT, process, summary);
     point_at(&mut finding, process, &suspect, suspects);
-    finding.label_call(
+    finding.label_allocation(
         process,
         &memory.made,
         format!("the memory was allocated here, on {home}"),
@@ -43,7 +43,7 @@ pub fn find(process: &Process, fault: &Fault, suspects: &Suspects) -> Option<Fin
         argument.value,
         bytes(memory.made.size),
         thread_name(process, memory.made.thread),
-        call_at(process, &memory.made),
+        allocation_at(process, &memory.made),
     ));
     Some(finding)
 }

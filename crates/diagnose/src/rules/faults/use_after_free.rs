@@ -1,6 +1,6 @@
 use super::{Suspect, Suspects, point_at};
 use crate::blame::Stack;
-use crate::words::{bytes, call_at, place, some_of, work_name};
+use crate::words::{allocation_at, bytes, call_at, place, some_of, work_name};
 use crate::{About, Code, Finding};
 use cuwhy_recording::{
     Allocation, Argument, Call, Fault, FaultAddress, Kind, MAPPING_BYTES, Process,
@@ -65,13 +65,13 @@ pub fn find(process: &Process, fault: &Fault, suspects: &Suspects) -> Option<Fin
     let mut finding = Finding::new(&ABOUT, process, summary);
     point_at(&mut finding, process, &suspect, suspects);
     finding.label_call(process, free, "the memory was freed here");
-    finding.label_call(process, &memory.made, "it was allocated here");
+    finding.label_allocation(process, &memory.made, "it was allocated here");
     finding.say(format!(
         "argument {} holds {:#x}, within the {} from {}",
         argument.ordinal(),
         argument.value,
         bytes(memory.made.size),
-        call_at(process, &memory.made),
+        allocation_at(process, &memory.made),
     ));
     say_free(&mut finding, process, free);
     Some(finding)

@@ -7,8 +7,10 @@ mod parameters;
 #[cfg(test)]
 mod tests;
 
-use crate::blame::{Stack, location_of};
-use crate::words::{aside, bytes, call_at, call_name, counted, stream_name, work_at, work_name};
+use crate::blame::{Stack, allocated_at};
+use crate::words::{
+    allocation_at, aside, bytes, call_name, counted, stream_name, work_at, work_name,
+};
 use crate::{About, Code, Finding, Severity};
 use cuwhy_recording::{Call, MemoryUse, Process, Race, SIGNAL_BYTES};
 use parameters::{Parameter, Signature};
@@ -189,7 +191,10 @@ fn is_tensor(process: &Process, made: &Call) -> bool {
 fn memory_name(process: &Process, made: &Call) -> String {
     let size = bytes(made.size);
     match is_tensor(process, made) {
-        true => format!("a tensor of {size}{}", aside(location_of(process, made))),
-        false => format!("the {size} from {}", call_at(process, made)),
+        true => format!(
+            "a tensor of {size}{}",
+            aside(allocated_at(process, made.site))
+        ),
+        false => format!("the {size} from {}", allocation_at(process, made)),
     }
 }

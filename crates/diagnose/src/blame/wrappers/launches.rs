@@ -1,41 +1,28 @@
-//! A line that only launches whatever its caller hands it is not the line that the user would edit.
+//! A launch wrapper launches whatever its caller hands it.
 //!
 //! What was handed over shows in the kernel's name: it is the kernel itself, or a lambda or a
 //! functor among its template's arguments. The caller that names it tells this launch from the others.
 
-use super::Owner;
 use crate::names::{has_word, last_name, short_name, words_before};
 use cuwhy_recording::{Frame, Symbols};
 
-/// A `parallel_for` may launch through a helper or two of its own.
-const MAX_WRAPPERS: usize = 3;
 /// A launch that is spread over several lines names its kernel on one of them.
 const NEAR_LINES: u32 = 2;
 
-/// The index of the frame that handed the kernel with this signature to the user's innermost line.
-pub fn provider(frames: &[(&Frame, Owner)], signature: &str, symbols: &Symbols) -> Option<usize> {
-    let own = (0..)
-        .zip(frames)
-        .filter(|(_, (frame, owner))| *owner == Owner::User && frame.line.is_some());
-    let own = Vec::from_iter(
-        own.map(|(index, (frame, _))| (index, *frame))
-            .take(1 + MAX_WRAPPERS),
-    );
-    let [(innermost, launcher), callers @ ..] = &own[..] else {
-        return None;
-    };
-    (!callers.is_empty()).then_some(())?;
+/// How many frames lie below the one that handed over the kernel with this signature.
+pub fn wrappers(chain: &[&Frame], signature: &str, symbols: &Symbols) -> Option<usize> {
+    let (launcher, callers) = chain.split_first().filter(|_| chain.len() > 1)?;
     let text = |frame: &Frame, line: u32| {
         let file = frame.file.as_deref().unwrap_or("");
         symbols.source_line(file, line).unwrap_or("")
     };
     let own_text = |frame: &Frame| text(frame, frame.line.unwrap_or(0));
     let (_, generic) = signature.split_once('<').unwrap_or_default();
-    let found = if generic.contains("lambda") {
+    if generic.contains("lambda") {
         // A lambda's type is named after the function that holds it.
         let holds =
             |frame: &Frame| has_word(generic, &last_name(frame.function.as_deref().unwrap_or("")));
-        own.iter().find(|(_, frame)| holds(frame))
+        chain.iter().position(|frame| holds(frame))
     } else {
         let (kernel, line) = (last_name(signature), launcher.line?);
         let mut near = line.saturating_sub(NEAR_LINES)..=line.saturating_add(NEAR_LINES);
@@ -43,16 +30,14 @@ pub fn provider(frames: &[(&Frame, Owner)], signature: &str, symbols: &Symbols) 
             || near.any(|line| text(launcher, line).contains(&kernel));
         let functors =
             Vec::from_iter(functors(generic).filter(|name| !has_word(own_text(launcher), name)));
-        callers.iter().find(|(_, frame)| {
+        let caller = callers.iter().position(|frame| {
             let mut passed = words_before(own_text(frame), &[',', ')', '<', '>', '"', '\'']);
             let mut made = words_before(own_text(frame), &['{', '(']);
             (!is_named && passed.any(|word| word == kernel))
                 || made.any(|word| functors.iter().any(|name| name == word))
-        })
-    };
-    found
-        .map(|(index, _)| *index)
-        .filter(|index| index != innermost)
+        });
+        Some(caller? + 1)
+    }
 }
 
 /// The classes among a template's arguments that the kernel also takes by value.
