@@ -45,27 +45,74 @@ pub unsafe fn dispatch(index: usize, real: usize, args: &mut Args) -> u32 {
         let Some(process) = is_wanted.then(|| Process::attach(Some(index))).flatten() else {
             return forward(real, args);
         };
-        let mut call = Call {
+        // Each branch has a `Call` of its own. A launch's then stays out of memory, and its row is a constant.
+        let call = |args| Call {
             index,
             api,
             real,
             args,
         };
         let Some(loan) = thread::borrow(process) else {
-            return nested(process, &call);
+            return nested(process, &call(args));
         };
         let result = match api.kind {
-            Kind::Check | Kind::Getter => check(loan.thread, &mut call),
-            Kind::PrepareKernel if loan.thread.has_loaded(&call) => check(loan.thread, &mut call),
-            Kind::StreamPoll | Kind::EventPoll => polls::poll(loan.thread, &call),
+            Kind::Check | Kind::Getter => check(loan.thread, &mut call(args)),
+            Kind::PrepareKernel | Kind::FindKernel if loan.thread.has_loaded(index, args) => {
+                check(loan.thread, &mut call(args))
+            }
+            Kind::StreamPoll | Kind::EventPoll => polls::poll(loan.thread, &call(args)),
             _ => match &process.guard {
-                None => record(loan.thread, &mut call, None),
-                Some(guard) => record_with_guard(loan.thread, &mut call, guard),
+                None => record(loan.thread, &mut call(args), None),
+                Some(guard) => record_with_guard(loan.thread, &mut call(args), guard),
             },
         };
         loan.hand_back();
         result
     }
+}
+
+/// Rows that frameworks call several times for each launch. None has operands, or over three arguments.
+pub const FREQUENT_CHECKS: [ApiId; 4] = [
+    pytorch::BEFORE_BACKWARD,
+    ApiId::cuCtxSetCurrent,
+    ApiId::cuCtxPushCurrent_v2,
+    ApiId::cuCtxPopCurrent_v2,
+];
+
+/// Does for those what [`dispatch`] would, with less code. `None` leaves the call to that.
+#[inline(always)]
+pub fn frequent_check(index: usize, forward: impl FnOnce() -> u32) -> Option<u32> {
+    #[cold]
+    #[inline(never)]
+    fn failed(thread: &mut Thread, index: usize, result: u32) {
+        if let Some(api) = APIS.get(index) {
+            let (real, args) = (0, &mut Args::default());
+            keeping_errno(|| {
+                thread.record_late_failure(
+                    &Call {
+                        index,
+                        api,
+                        real,
+                        args,
+                    },
+                    result,
+                )
+            });
+        }
+    }
+    if !Part::Hooks.is_on() {
+        return Some(forward());
+    }
+    let loan = thread::borrow_if_started()?;
+    if index == pytorch::BEFORE_BACKWARD as usize {
+        loan.thread.note_backward();
+    }
+    let result = forward();
+    if result != SUCCESS {
+        failed(loan.thread, index, result);
+    }
+    loan.hand_back();
+    Some(result)
 }
 
 #[cold]
@@ -123,10 +170,7 @@ impl Call<'_> {
 #[inline(never)]
 fn check(thread: &mut Thread, call: &mut Call) -> u32 {
     if call.index == pytorch::BEFORE_BACKWARD as usize {
-        let (shared, place) = (&thread.process.sites, thread.lanes.latest_place());
-        thread
-            .sites
-            .note_backward(shared, place, &mut thread.writer);
+        thread.note_backward();
     } else if call.index == ApiId::cuLogsRegisterCallback as usize {
         keeping_errno(|| log_callbacks::filter(call));
     } else if call.index == ApiId::cuLogsCurrent as usize {
@@ -155,8 +199,11 @@ fn record(thread: &mut Thread, call: &mut Call, guard: Option<&Guard>) -> u32 {
     let (process, kind, errno) = (thread.process, call.api.kind, thread.errno);
     let errno_before = errno.get();
     thread.end_poll_loop(NOT_READY);
-    crate::arch::prefetch_for_writing(thread.writer.next_bytes());
+    thread.writer.prefetch_long_record();
     let mut record = call.describe(process);
+    if kind == Kind::Launch {
+        thread.kernels.prefetch(record.object);
+    }
     if !matches!(kind, Kind::EventCreate | Kind::EventDestroy) {
         record.site = thread.site(record.context, record.stream);
     }
@@ -217,7 +264,10 @@ fn finish(
             record.size = operands::output(api.size, call.args).unwrap_or(record.size);
         }
         match api.kind {
-            Kind::FindKernel => thread.learn_kernel(call, record),
+            Kind::FindKernel => {
+                thread.learn_kernel(call, record);
+                thread.kernels.note_loaded(call, record.context, process);
+            }
             Kind::PrepareKernel => thread.kernels.note_loaded(call, record.context, process),
             Kind::Unload => process.kernels.doubt_all(),
             Kind::Teardown if record.flags & CONTEXT_ENDED != 0 => process.kernels.doubt_all(),
@@ -236,20 +286,28 @@ fn finish(
     }
     if matches!(api.kind, Kind::Launch | Kind::GraphNode) {
         let known = succeeded.then(|| thread.launched_kernel(kernel)).flatten();
-        record.object = known.map_or(record.object, |known| known.id);
-        let known = known.filter(|_| Part::Arguments.is_on());
-        tail.fill(call, known.map_or(&[], |known| known.parameters()));
+        let (id, parameters) = known.unwrap_or((record.object, &[]));
+        record.object = id;
+        tail.fill(
+            call,
+            if Part::Arguments.is_on() {
+                parameters
+            } else {
+                &[]
+            },
+        );
     }
     if let Some(guard) = guard {
         guard.after(thread, call, record, tail.parts());
     }
-    record.end_ns = now_ns();
+    record.end_ns = now_ns().max(record.start_ns);
     if !succeeded {
         thread.describe_failure(api.kind, record, kernel);
     }
     if api.kind != Kind::Setup || !succeeded || record.end_ns - record.start_ns > SLOW_NS {
         if Part::Records.is_on() {
             thread.writer.write(record.end_ns, record, &tail.parts());
+            thread.writer.prefetch();
         }
         if record.sequence != 0 && succeeded {
             thread.announce_mark();

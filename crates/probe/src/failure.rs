@@ -69,6 +69,8 @@ impl Thread {
         if record.site == 0 {
             record.site = self.site(record.context, record.stream);
         }
+        // The call that then succeeds in its place shows that the program has handled the failure.
+        self.kernels.forget_loaded();
         self.note_if_in_callback(record.api.into(), record.result);
         if is_fault(record.result) {
             record.sequence = process.ring.shared().watcher.view_ns.load(Acquire);

@@ -2,13 +2,15 @@
 
 use crate::call::Call;
 use crate::driver::{Driver, ask};
+use crate::intercept::hooks::Args;
 use crate::log_callbacks::muted;
 use crate::process::Process;
 use crate::side_stack::on_side_stack;
 use crate::sys::{self, lock};
+use crate::table::Table;
 use crate::thread::Thread;
 use core::ffi::CStr;
-use cuwhy_ring::{ApiId, CallRecord, FailureRecord, KernelRecord, Kind, SUCCESS};
+use cuwhy_ring::{APIS, Api, ApiId, CallRecord, FailureRecord, KernelRecord, Kind, SUCCESS};
 use rustc_hash::FxHashMap;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::*};
 use std::sync::{Arc, Mutex};
@@ -66,7 +68,7 @@ impl Kernel {
             .is_some_and(|layout| layout.0 == unloads)
     }
 
-    pub fn parameters(&self) -> &[Parameter] {
+    fn parameters(&self) -> &[Parameter] {
         self.layout
             .as_ref()
             .map_or(&[], |(_, parameters)| parameters)
@@ -85,33 +87,64 @@ pub struct Kernels {
     launches_block: bool,
 }
 
+/// All that a launch needs of a kernel.
+#[derive(Clone, Copy, Default)]
+struct Summary {
+    id: u64,
+    index: u32,
+    first_parameter: u32,
+    parameters: u16,
+    has_layout: bool,
+    /// Those before the layout was read.
+    unloads: u32,
+}
+
 /// A thread's copy of the kernels that it uses, all of which it has described.
 #[derive(Default)]
 pub struct KnownKernels {
+    by_handle: Table<Summary>,
     all: Vec<Kernel>,
-    indices: FxHashMap<u64, usize>,
-    /// The last handle that was asked for, and its index.
-    latest: Option<(u64, usize)>,
-    /// By handle: the context in which a question has loaded it, and the unloads before that.
-    loaded: FxHashMap<u64, (u64, u32)>,
+    /// Those of all, one kernel after another.
+    parameters: Vec<Parameter>,
+    /// The [`load_key`]s of calls that have succeeded, with their context and the unloads before.
+    loaded: Table<(u64, u32)>,
     epoch: u32,
 }
 
 impl KnownKernels {
+    fn find(&self, handle: u64) -> Option<&Kernel> {
+        self.all.get(self.by_handle.get(handle)?.index as usize)
+    }
+
     #[inline(always)]
-    fn find(&mut self, handle: u64) -> Option<&Kernel> {
-        if self.latest.is_none_or(|(latest, _)| latest != handle) {
-            self.latest = Some((handle, *self.indices.get(&handle)?));
-        }
-        self.all.get(self.latest?.1)
+    pub fn prefetch(&self, handle: u64) {
+        self.by_handle.prefetch(handle);
+    }
+
+    /// The id and the parameters, unless something was unloaded since they were read.
+    #[inline(always)]
+    fn layout(&self, handle: u64, unloads: u32) -> Option<(u64, &[Parameter])> {
+        let known = self.by_handle.get(handle)?;
+        (known.has_layout && known.unloads == unloads).then_some(())?;
+        let start = known.first_parameter as usize;
+        let range = start..start + usize::from(known.parameters);
+        Some((known.id, self.parameters.get(range)?))
+    }
+
+    pub fn forget_loaded(&mut self) {
+        self.loaded = Table::default();
     }
 
     pub fn note_loaded(&mut self, call: &Call, context: u64, process: &Process) {
         if self.loaded.len() >= MAX_KERNELS {
-            self.loaded.clear();
+            self.forget_loaded();
         }
-        let unloads = process.kernels.unloads.load(Acquire);
-        self.loaded.insert(asked_about(call), (context, unloads));
+        let load = (context, process.kernels.unloads.load(Acquire));
+        self.loaded
+            .insert(load_key(call.index, call.args).unwrap_or(0), load);
+        if call.api.kind == Kind::PrepareKernel {
+            self.loaded.insert(asked_about(call.api, call.args), load);
+        }
     }
 
     #[cold]
@@ -205,24 +238,28 @@ impl Kernels {
 impl Thread {
     /// Asks the driver nothing, since the handle may be a bad one.
     #[inline(always)]
-    fn known_kernel(&mut self, handle: u64) -> Option<&Kernel> {
+    fn summary(&mut self, handle: u64) -> Option<Summary> {
         let epoch = self.process.kernels.epoch.load(Acquire);
         if epoch != self.kernels.epoch {
             self.kernels.reset(epoch);
         }
-        if self.kernels.find(handle).is_none() {
-            self.adopt_shared(handle);
-        }
-        self.kernels.find(handle)
+        let known = self.kernels.by_handle.get(handle).copied();
+        known.or_else(|| self.adopt_shared(handle))
+    }
+
+    fn known_kernel(&mut self, handle: u64) -> Option<&Kernel> {
+        let index = self.summary(handle)?.index;
+        self.kernels.all.get(index as usize)
     }
 
     #[cold]
     #[inline(never)]
-    fn adopt_shared(&mut self, handle: u64) {
-        let kernel = lock(&self.process.kernels.by_handle).get(&handle).cloned();
-        kernel
-            .into_iter()
-            .for_each(|kernel| self.adopt(handle, kernel));
+    fn adopt_shared(&mut self, handle: u64) -> Option<Summary> {
+        let kernel = lock(&self.process.kernels.by_handle)
+            .get(&handle)
+            .cloned()?;
+        self.adopt(handle, kernel);
+        self.kernels.by_handle.get(handle).copied()
     }
 
     fn adopt(&mut self, handle: u64, kernel: Kernel) {
@@ -234,31 +271,29 @@ impl Thread {
             .writer
             .write(0, &KernelRecord { id: kernel.id }, &[&kernel.name])
         {
-            known.indices.insert(handle, known.all.len());
+            let summary = Summary {
+                id: kernel.id,
+                index: known.all.len() as u32,
+                first_parameter: known.parameters.len() as u32,
+                parameters: kernel.parameters().len() as u16,
+                has_layout: kernel.layout.is_some(),
+                unloads: kernel.layout.as_ref().map_or(0, |layout| layout.0),
+            };
+            known.by_handle.insert(handle, summary);
+            known.parameters.extend(kernel.parameters());
             known.all.push(kernel);
-            known.latest = None;
         }
     }
 
-    /// cuBLAS asks about its kernels before each launch, and only the first question can block.
+    /// cuBLAS and cuDNN ask about their kernels and set them up before each launch. Only the first
+    /// such call can load the kernel, and so block.
     #[inline]
-    pub fn has_loaded(&self, call: &Call) -> bool {
-        const QUESTIONS: [ApiId; 4] = [
-            ApiId::cuKernelGetAttribute,
-            ApiId::cuFuncGetAttribute,
-            ApiId::cuOccupancyMaxActiveBlocksPerMultiprocessor,
-            ApiId::cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags,
-        ];
+    pub fn has_loaded(&self, index: usize, args: &Args) -> bool {
         let process = self.process;
-        QUESTIONS.map(|api| api as usize).contains(&call.index)
-            && self
-                .kernels
-                .loaded
-                .get(&asked_about(call))
-                .is_some_and(|&(context, unloads)| {
-                    unloads == process.kernels.unloads.load(Acquire)
-                        && context == process.driver.context()
-                })
+        let load = load_key(index, args).and_then(|key| self.kernels.loaded.get(key));
+        load.is_some_and(|&(context, unloads)| {
+            unloads == process.kernels.unloads.load(Acquire) && context == process.driver.context()
+        })
     }
 
     /// Puts the kernel's id in place of its handle, and returns the handle.
@@ -270,9 +305,17 @@ impl Thread {
             Kind::Launch | Kind::PrepareKernel => record.object,
             _ => return 0,
         };
-        record.object = match self.known_kernel(handle) {
-            Some(kernel) => kernel.id,
-            None => self.name_unknown_kernel(call, handle).unwrap_or(0),
+        record.object = match self.summary(handle) {
+            Some(kernel) => {
+                let parameters = self.kernels.parameters.as_ptr();
+                crate::arch::prefetch(
+                    parameters
+                        .wrapping_add(kernel.first_parameter as usize)
+                        .cast(),
+                );
+                kernel.id
+            }
+            None => self.name_unknown_kernel(call.api.kind, handle).unwrap_or(0),
         };
         handle
     }
@@ -280,8 +323,8 @@ impl Thread {
     /// A handle is otherwise asked about only after the driver has accepted its launch.
     #[cold]
     #[inline(never)]
-    fn name_unknown_kernel(&mut self, call: &Call, handle: u64) -> Option<u64> {
-        let is_urgent = self.process.kernels.launches_block && call.api.kind == Kind::Launch;
+    fn name_unknown_kernel(&mut self, kind: Kind, handle: u64) -> Option<u64> {
+        let is_urgent = self.process.kernels.launches_block && kind == Kind::Launch;
         (is_urgent && handle != 0 && self.process.initialized.load(Relaxed)).then_some(())?;
         let Process { driver, log, .. } = self.process;
         let kernel = on_side_stack(|| {
@@ -293,19 +336,14 @@ impl Thread {
         Some(self.known_kernel(handle)?.id)
     }
 
+    /// Its id and its parameters.
     #[inline(always)]
-    pub fn launched_kernel(&mut self, handle: u64) -> Option<&Kernel> {
+    pub fn launched_kernel(&mut self, handle: u64) -> Option<(u64, &[Parameter])> {
         let unloads = self.process.kernels.unloads.load(Acquire);
-        if !self
-            .kernels
-            .find(handle)
-            .is_some_and(|kernel| kernel.is_fresh(unloads))
-        {
+        if self.kernels.layout(handle, unloads).is_none() {
             on_side_stack(|| muted(|| self.refresh(handle, unloads)));
         }
-        self.kernels
-            .find(handle)
-            .filter(|kernel| kernel.is_fresh(unloads))
+        self.kernels.layout(handle, unloads)
     }
 
     #[cold]
@@ -393,9 +431,38 @@ impl Thread {
     }
 }
 
-fn asked_about(call: &Call) -> u64 {
+/// Equal for calls that load the same. `None` for a call that is always recorded.
+fn load_key(index: usize, args: &Args) -> Option<u64> {
+    const QUESTIONS: [ApiId; 4] = [
+        ApiId::cuKernelGetAttribute,
+        ApiId::cuFuncGetAttribute,
+        ApiId::cuOccupancyMaxActiveBlocksPerMultiprocessor,
+        ApiId::cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags,
+    ];
+    let is = |api: ApiId| index == api as usize;
+    let [first, second, third, fourth, ..] = args.map(|word| word as u64);
+    // The upper half of an `int`'s register is undefined.
+    let pair = |low: u64, high: u64| high << 32 | u64::from(low as u32);
+    let repeated = |handle, rest| sys::mix_two(sys::mix(index as u64, handle), rest) | 1;
+    if QUESTIONS.into_iter().any(is) {
+        Some(asked_about(APIS.get(index)?, args))
+    } else if is(ApiId::cuKernelGetFunction) {
+        Some(repeated(second, 0))
+    } else if is(ApiId::cuFuncSetAttribute) {
+        Some(repeated(first, pair(second, third)))
+    } else if is(ApiId::cuKernelSetAttribute) {
+        Some(repeated(
+            sys::mix(third, pair(fourth, 0)),
+            pair(first, second),
+        ))
+    } else {
+        None
+    }
+}
+
+fn asked_about(api: &Api, args: &Args) -> u64 {
     // SAFETY: the arguments belong to this row.
-    unsafe { crate::operands::input(call.api.object, call.args) }
+    unsafe { crate::operands::input(api.object, args) }
 }
 
 fn finds_by_kernel(call: &Call) -> bool {

@@ -1,5 +1,6 @@
 //! A launch's shape and arguments.
 
+use crate::arch::upper_halves_within;
 use crate::call::Call;
 use crate::kernels::Parameter;
 use crate::sys::read;
@@ -69,6 +70,25 @@ unsafe fn packed_buffer(extra: usize) -> Option<(usize, usize)> {
     buffer.zip(bytes)
 }
 
+/// A bit for each of up to 64 words, set where it may be a pointer.
+#[inline(always)]
+unsafe fn pointers_among(address: usize, words: u32) -> u64 {
+    let uppers = (POINTERS.start >> 32) as u32..(POINTERS.end >> 32) as u32;
+    let (mut found, mut left) = (0, words as usize);
+    // SAFETY: the caller gives that many readable words.
+    unsafe {
+        while !left.is_multiple_of(4) {
+            left -= 1;
+            found = found << 1 | u64::from(POINTERS.contains(&read(address + 8 * left)));
+        }
+        while left != 0 {
+            left -= 4;
+            found = found << 4 | upper_halves_within(read(address + 8 * left), uppers.clone());
+        }
+    }
+    found
+}
+
 impl LaunchTail {
     #[inline(always)]
     pub fn empty() -> LaunchTail {
@@ -109,7 +129,7 @@ impl LaunchTail {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn keep(&mut self, parameter: u16, address: usize, layout: &Parameter) {
         let parameter_bytes = layout.bytes;
         let mut push = |offset: u32, value: u64| {
@@ -131,11 +151,17 @@ impl LaunchTail {
                 4 => push(0, read::<u32>(address).into()),
                 8 => push(0, read(address)),
                 _ => {
-                    for word in 0..parameter_bytes.min(SCANNED_BYTES) / 8 {
-                        let value = read(address + 8 * word as usize);
-                        if POINTERS.contains(&value) {
-                            push(8 * word, value);
+                    let words = parameter_bytes.min(SCANNED_BYTES) / 8;
+                    let mut first = 0;
+                    while first < words {
+                        let start = address + 8 * first as usize;
+                        let mut found = pointers_among(start, (words - first).min(64));
+                        while found != 0 {
+                            let word = first + found.trailing_zeros();
+                            push(8 * word, read(address + 8 * word as usize));
+                            found &= found - 1;
                         }
+                        first += 64;
                     }
                 }
             }

@@ -24,6 +24,7 @@ mod ablation;
 mod arch;
 mod call;
 mod callbacks;
+mod clock;
 mod connection;
 mod devices;
 mod driver;
@@ -46,6 +47,7 @@ mod progress;
 mod side_stack;
 mod sites;
 mod sys;
+mod table;
 mod thread;
 mod writer;
 

@@ -1,22 +1,12 @@
 //! Small wrappers round the operating system.
 
+pub use crate::clock::now_ns;
 use core::ffi::CStr;
 use std::sync::atomic::AtomicU32;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub const MILLISECOND: u64 = 1_000_000;
-
-#[inline]
-pub fn now_ns() -> u64 {
-    let mut time = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
-    // SAFETY: `time` is valid for writing.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
 
 pub fn tid() -> u32 {
     // SAFETY: takes no arguments.
@@ -63,7 +53,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub fn wait_until(limit_ns: u64, mut done: impl FnMut() -> bool) -> bool {
     let start = now_ns();
     while !done() {
-        match now_ns() - start {
+        match now_ns().saturating_sub(start) {
             waited if waited > limit_ns => return false,
             0..50_000 => std::hint::spin_loop(),
             _ => std::thread::sleep(Duration::from_micros(200)),
@@ -141,7 +131,14 @@ pub fn read_if_mapped(address: usize) -> Option<usize> {
 /// Folds a word into a hash. Ids are such hashes of content, so threads agree without a lock.
 #[inline(always)]
 pub fn mix(hash: u64, word: u64) -> u64 {
-    let product = u128::from(hash ^ word ^ 0x243f_6a88_85a3_08d3) * 0x9e37_79b9_7f4a_7c15;
+    mix_two(hash ^ word, 0)
+}
+
+/// Two words at the price of one.
+#[inline(always)]
+pub fn mix_two(first: u64, second: u64) -> u64 {
+    let product =
+        u128::from(first ^ 0x243f_6a88_85a3_08d3) * u128::from(second ^ 0x9e37_79b9_7f4a_7c15);
     product as u64 ^ (product >> 64) as u64
 }
 

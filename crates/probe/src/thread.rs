@@ -17,9 +17,11 @@ use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::*;
 
-thread_local! {
-    /// Null before the first call, and [`IN_USE`] while the state is lent out.
-    static CURRENT: Cell<*mut Thread> = const { Cell::new(null_mut()) };
+/// The thread's state: null before its first call, and [`IN_USE`] while that is lent out.
+#[inline(always)]
+fn current() -> &'static Cell<*mut Thread> {
+    // SAFETY: the word begins as 0 and lasts as long as its thread, which a `Cell` cannot leave.
+    unsafe { &*crate::arch::thread_word().cast() }
 }
 
 const IN_USE: *mut Thread = std::ptr::dangling_mut();
@@ -42,16 +44,17 @@ pub struct Thread {
 /// The thread's state, lent out until this is handed back. It has no destructor, because a
 /// cancelled thread must be able to unwind through our frames.
 pub struct Loan {
-    home: *const Cell<*mut Thread>,
+    home: &'static Cell<*mut Thread>,
     pub thread: &'static mut Thread,
 }
 
 /// `None` inside another call: one made by a signal handler, a profiler or another interposer.
 #[inline(always)]
 pub fn borrow(process: &'static Process) -> Option<Loan> {
-    let (home, mut thread) = CURRENT.with(|home| (std::ptr::from_ref(home), home.replace(IN_USE)));
+    let home = current();
+    let mut thread = home.replace(IN_USE);
     if thread.is_null() {
-        thread = keeping_errno(|| on_side_stack(|| start(process)));
+        thread = start_aside(process);
     }
     (thread != IN_USE).then(|| Loan {
         home,
@@ -60,17 +63,28 @@ pub fn borrow(process: &'static Process) -> Option<Loan> {
     })
 }
 
+/// Also `None` before the thread's first call.
+#[inline(always)]
+pub fn borrow_if_started() -> Option<Loan> {
+    let home = current();
+    (home.get() > IN_USE).then(|| Loan {
+        home,
+        // SAFETY: as above.
+        thread: unsafe { &mut *home.replace(IN_USE) },
+    })
+}
+
 impl Loan {
     #[inline(always)]
     pub fn hand_back(self) {
-        // SAFETY: this thread's own variable. After a fork it has been cleared, and stays so.
-        let home = unsafe { &*self.home };
-        if home.get() == IN_USE {
-            home.set(self.thread);
+        // After a fork it has been cleared, and stays so.
+        if self.home.get() == IN_USE {
+            self.home.set(self.thread);
         }
     }
 }
 
+#[inline(always)]
 pub fn with(process: &'static Process, work: impl FnOnce(&mut Thread)) -> Option<()> {
     let loan = borrow(process)?;
     work(loan.thread);
@@ -80,7 +94,7 @@ pub fn with(process: &'static Process, work: impl FnOnce(&mut Thread)) -> Option
 
 /// After a fork the state belongs to the parent.
 pub fn forget() {
-    CURRENT.set(null_mut());
+    current().set(null_mut());
 }
 
 pub fn take_slot(ring: Ring, tid: u32) -> Option<&'static ThreadSlot> {
@@ -103,7 +117,13 @@ pub fn free_slot(slot: &ThreadSlot) {
 }
 
 #[cold]
+#[inline(never)]
+fn start_aside(process: &'static Process) -> *mut Thread {
+    keeping_errno(|| on_side_stack(|| start(process)))
+}
+
 fn start(process: &'static Process) -> *mut Thread {
+    crate::clock::use_counter_if_steady();
     let tid = sys::tid();
     let slot = take_slot(process.ring, tid);
     let name = sys::thread_name();
@@ -138,7 +158,7 @@ fn start(process: &'static Process) -> *mut Thread {
 }
 
 unsafe extern "C" fn end(thread: *mut c_void) {
-    CURRENT.set(null_mut());
+    current().set(null_mut());
     // SAFETY: made by `start`, and no longer reachable.
     let mut thread = unsafe { Box::from_raw(thread.cast::<Thread>()) };
     if !Process::attached().is_some_and(|process| std::ptr::eq(process, thread.process)) {
@@ -174,22 +194,28 @@ impl Thread {
         }
     }
 
+    #[inline(always)]
+    pub fn note_backward(&mut self) {
+        (self.sites).note_backward(&self.process.sites, &self.lanes, &mut self.writer);
+    }
+
     /// The id of the stack that is making a call in this context and on this stream.
-    #[inline]
+    #[inline(never)]
     pub fn site(&mut self, context: u64, stream: u64) -> u64 {
-        let epoch = self
-            .process
-            .ring
-            .shared()
-            .requests
-            .definitions_epoch
-            .load(Relaxed);
+        let requests = &self.process.ring.shared().requests;
+        let epoch = requests.definitions_epoch.load(Relaxed);
         if epoch != self.definitions_epoch {
-            self.definitions_epoch = epoch;
-            self.sites.forget_described();
-            self.kernels = KnownKernels::default();
+            self.forget_described(epoch);
         }
         self.sites
             .here(&self.process.sites, (context, stream), &mut self.writer)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn forget_described(&mut self, epoch: u32) {
+        self.definitions_epoch = epoch;
+        self.sites.forget_described();
+        self.kernels = KnownKernels::default();
     }
 }

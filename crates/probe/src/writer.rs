@@ -3,6 +3,7 @@
 //! A thread holds its block until that is full, so thousands of quiet threads could hold them all.
 //! Only so many threads therefore get blocks of their own, and later ones share one writer.
 
+use crate::arch::prefetch_for_writing;
 use crate::sys::lock;
 use cuwhy_ring::{Record, Ring};
 use std::sync::Mutex;
@@ -73,10 +74,16 @@ impl Writer {
         lock(&self.all.common).write_for(self.tid, at_ns, record, tail)
     }
 
-    /// Where the next record is likely to go.
-    #[inline]
-    pub fn next_bytes(&self) -> *const u8 {
-        self.own.next_bytes()
+    /// Fetches the place of the next record. The driver's and the allocator's locks would wait for it.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        prefetch_for_writing(self.own.next_bytes());
+    }
+
+    /// Fetches what lies behind that, for a launch's arguments.
+    #[inline(always)]
+    pub fn prefetch_long_record(&self) {
+        prefetch_for_writing(self.own.next_bytes().wrapping_add(3 * 64));
     }
 
     /// For a thread that ends.

@@ -23,6 +23,7 @@ mod inquiry;
 mod job_control;
 mod jupyter;
 mod large_jobs;
+mod launch_path;
 mod limits;
 mod memory;
 mod metrics;

@@ -3,6 +3,7 @@
 use crate::intercept::dlsym::choose_lookup;
 use core::arch::{asm, naked_asm};
 use core::ffi::{CStr, c_char, c_void};
+use core::ops::Range;
 
 pub const DLSYM_VERSION: &CStr = c"GLIBC_2.17";
 /// Code that signs its return addresses says so with an instruction of Arm's own.
@@ -136,7 +137,7 @@ pub unsafe extern "C" fn call_on_stack(
     )
 }
 
-/// Takes the next record's cache lines back from the supervisor's core while the driver works.
+/// Takes three cache lines back from the supervisor's core, ahead of a record.
 #[inline(always)]
 pub fn prefetch_for_writing(address: *const u8) {
     // SAFETY: a prefetch never faults.
@@ -145,3 +146,40 @@ pub fn prefetch_for_writing(address: *const u8) {
              in(reg) address, options(nostack, readonly, preserves_flags));
     }
 }
+
+#[inline(always)]
+pub fn prefetch(address: *const u8) {
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        asm!("prfm pldl1keep, [{0}]", in(reg) address, options(nostack, readonly, preserves_flags))
+    }
+}
+
+/// The address of this thread's `cuwhy_thread_word`.
+#[inline(always)]
+pub fn thread_word() -> *mut usize {
+    let address;
+    // SAFETY: the ABI's sequence for an initial-exec variable.
+    unsafe {
+        asm!("mrs {0}, tpidr_el0", "adrp {1}, :gottprel:cuwhy_thread_word",
+             "ldr {1}, [{1}, :gottprel_lo12:cuwhy_thread_word]", "add {0}, {0}, {1}",
+             out(reg) address, out(reg) _, options(pure, nomem, nostack, preserves_flags));
+    }
+    address
+}
+
+/// A bit for each word, set where its upper half lies in the range.
+#[inline(always)]
+pub fn upper_halves_within(words: [u64; 4], range: Range<u32>) -> u64 {
+    let is_within = |word: u64| range.contains(&((word >> 32) as u32));
+    (words.into_iter().rev()).fold(0, |bits, word| bits << 1 | u64::from(is_within(word)))
+}
+
+/// No clock source has this name. Arm's counter may tick too slowly for the clock's windows.
+pub const COUNTER_NAME: &[u8] = b"";
+
+pub fn cycles() -> u64 {
+    0
+}
+
+pub use cycles as cycles_in_order;

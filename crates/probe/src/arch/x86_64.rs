@@ -3,6 +3,7 @@
 use crate::intercept::dlsym::choose_lookup;
 use core::arch::{asm, naked_asm};
 use core::ffi::{CStr, c_char, c_void};
+use core::ops::Range;
 
 pub const DLSYM_VERSION: &CStr = c"GLIBC_2.2.5";
 pub const UNWIND_VENDOR: gimli::Vendor = gimli::Vendor::Default;
@@ -112,7 +113,7 @@ pub unsafe extern "C" fn call_on_stack(
     )
 }
 
-/// Takes the next record's cache lines back from the supervisor's core while the driver works.
+/// Takes three cache lines back from the supervisor's core, ahead of a record.
 #[inline(always)]
 pub fn prefetch_for_writing(address: *const u8) {
     // SAFETY: a prefetch never faults.
@@ -120,4 +121,59 @@ pub fn prefetch_for_writing(address: *const u8) {
         asm!("prefetchw [{0}]", "prefetchw [{0} + 64]", "prefetchw [{0} + 128]", in(reg) address,
              options(nostack, readonly, preserves_flags));
     }
+}
+
+#[inline(always)]
+pub fn prefetch(address: *const u8) {
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        asm!("prefetcht0 [{0}]", in(reg) address, options(nostack, readonly, preserves_flags))
+    }
+}
+
+/// The address of this thread's `cuwhy_thread_word`.
+#[inline(always)]
+pub fn thread_word() -> *mut usize {
+    let address;
+    // SAFETY: the ABI's sequence for an initial-exec variable.
+    unsafe {
+        asm!("mov {0}, fs:0", "add {0}, [rip + cuwhy_thread_word@gottpoff]", out(reg) address,
+             options(pure, nomem, nostack));
+    }
+    address
+}
+
+/// A bit for each word, set where its upper half lies in the range.
+#[inline(always)]
+pub fn upper_halves_within(words: [u64; 4], range: Range<u32>) -> u64 {
+    use core::arch::x86_64::*;
+    // SAFETY: any bits are a vector, and every x86-64 processor has SSE2.
+    unsafe {
+        let [low, high]: [__m128; 2] = std::mem::transmute(words);
+        let uppers = _mm_castps_si128(_mm_shuffle_ps::<0b11_01_11_01>(low, high));
+        // The comparison is signed, so the range is moved to begin at the lowest number.
+        let moved = _mm_add_epi32(
+            uppers,
+            _mm_set1_epi32(i32::MIN.wrapping_sub_unsigned(range.start)),
+        );
+        let end = _mm_set1_epi32(i32::MIN.wrapping_add_unsigned(range.end - range.start));
+        _mm_movemask_ps(_mm_castsi128_ps(_mm_cmplt_epi32(moved, end))) as u64
+    }
+}
+
+/// As Linux names it among its clock sources.
+pub const COUNTER_NAME: &[u8] = b"tsc\n";
+
+#[inline(always)]
+pub fn cycles() -> u64 {
+    // SAFETY: the C library's clock uses the same instruction.
+    unsafe { core::arch::x86_64::_rdtsc() }
+}
+
+/// Waits for the instructions before it.
+#[inline(always)]
+pub fn cycles_in_order() -> u64 {
+    // SAFETY: every x86-64 processor has SSE2.
+    unsafe { core::arch::x86_64::_mm_lfence() };
+    cycles()
 }

@@ -7,12 +7,15 @@
 
 use crate::sites::python::{Frame, Python};
 use crate::sys::{keeping_errno, lock};
+use crate::table::Table;
 use cuwhy_ring::ApiId;
 use std::sync::atomic::{AtomicU64, Ordering::*};
 use std::sync::{Arc, Mutex};
 
 /// PyTorch calls this on the thread that calls `backward`, just before its workers start.
 pub const BEFORE_BACKWARD: ApiId = ApiId::cuDevicePrimaryCtxGetState;
+
+const MAX_ORDINARY_CODE: usize = 4096;
 
 pub fn is_core_library(path: &[u8]) -> bool {
     path.ends_with(b"/libtorch_cuda.so") || path.ends_with(b"/libtorch_cpu.so")
@@ -82,8 +85,9 @@ impl Callers {
 pub struct Autograd {
     thread: u32,
     is_worker: bool,
-    /// The hash of the Python frame last seen on top, and whether it starts a backward pass.
-    latest_frame: (u64, bool),
+    /// Code objects that were seen on top, and start no backward pass. Those that do are made when
+    /// PyTorch is imported, so none of them takes the address of one of these.
+    ordinary_code: Table<()>,
     /// The stack that it lends now, or lent last.
     own: Option<Arc<LentStack>>,
     is_lending: bool,
@@ -106,8 +110,17 @@ impl Autograd {
         self.own = None;
     }
 
-    /// At [`BEFORE_BACKWARD`]. `describe` puts this thread's Python frames in the ring.
-    #[inline]
+    /// At [`BEFORE_BACKWARD`], which comes several times for each launch: whether there is nothing to do.
+    #[inline(always)]
+    pub fn is_elsewhere(&self, python: &Python) -> bool {
+        self.is_worker
+            || match python.top_code() {
+                0 => true,
+                code => !self.is_lending && self.ordinary_code.get(code as u64).is_some(),
+            }
+    }
+
+    /// Otherwise. `describe` puts this thread's Python frames in the ring.
     pub fn lend_if_in_backward(
         &mut self,
         callers: &Callers,
@@ -115,17 +128,15 @@ impl Autograd {
         place: Place,
         describe: impl FnOnce() -> Option<Vec<u64>>,
     ) {
-        let Some(frame) = (!self.is_worker).then(|| python.frames().next()).flatten() else {
-            return;
-        };
-        // This runs several times for each launch, mostly under the frame of the time before.
-        let frame_hash = python.frame_hash(&frame);
-        if frame_hash != self.latest_frame.0 {
-            self.latest_frame = (frame_hash, starts_backward(python, &frame));
+        let top = python.frames().next();
+        if top.is_some_and(|frame| starts_backward(python, &frame)) {
+            return self.lend(callers, python.stack_hash(), place, describe);
         }
-        if self.latest_frame.1 {
-            keeping_errno(|| self.lend(callers, python.stack_hash(), place, describe));
-        } else if self.is_lending {
+        if self.ordinary_code.len() >= MAX_ORDINARY_CODE {
+            self.ordinary_code = Table::default();
+        }
+        self.ordinary_code.insert(python.top_code() as u64, ());
+        if self.is_lending {
             self.stop_if_returned(callers, python);
         }
     }

@@ -32,7 +32,7 @@ crate::arch::export_detour!(
 /// PyTorch's own limit for a small block. Larger ones always get their site.
 const SMALL_BYTES: i64 = 1 << 20;
 /// A thread's first small blocks all get their site, which covers a short run whole.
-const UNSAMPLED_BLOCKS: u64 = 100_000;
+const UNSAMPLED_BLOCKS: u64 = 20_000;
 /// After those, one in this many does. A site costs more than all the rest of a note.
 const SAMPLING_PERIOD: u64 = 16;
 
@@ -115,6 +115,7 @@ extern "C" fn note_usage(
                 weight,
             };
             thread.writer.write(now_ns(), &record, &[]);
+            thread.writer.prefetch();
         });
     }
     REAL.target(caller, USAGE)

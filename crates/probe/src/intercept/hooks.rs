@@ -4,7 +4,7 @@
 //! reading a few words of the caller's stack does no harm.
 
 use super::dlsym::{beyond_us, driver_library, real_dlsym};
-use crate::call::dispatch;
+use crate::call::{FREQUENT_CHECKS, dispatch, frequent_check};
 use crate::callbacks;
 use crate::process::{Process, forked_after_init};
 use crate::side_stack::on_side_stack;
@@ -18,6 +18,7 @@ pub type Args = [usize; 14];
 type W = usize;
 type DriverFunction = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W, W) -> u32;
 type Getter = unsafe extern "C" fn(W, W) -> u32;
+type Check = unsafe extern "C" fn(W, W, W) -> u32;
 type Targets = [AtomicUsize; APIS.len()];
 
 /// Where each hook leads: the exported ones, and two sets to hand out, because `dlsym` and
@@ -41,19 +42,29 @@ fn target(set: usize, api: usize) -> Option<&'static AtomicUsize> {
     TARGETS.get(set)?.get(api)
 }
 
-/// Getters are called several times for each launch, and matter only in a forked child or a host function.
+/// The calls that come several times for each launch. None takes over three arguments.
 #[inline(always)]
-unsafe fn shortcut(set: usize, api: usize, args: &Args) -> Option<u32> {
-    (APIS.get(api)?.kind == Kind::Getter && !forked_after_init()).then_some(())?;
+fn is_frequent(api: usize) -> bool {
+    APIS.get(api).is_some_and(|row| row.kind == Kind::Getter)
+        || FREQUENT_CHECKS.iter().any(|&row| row as usize == api)
+}
+
+/// `None` leaves such a call to the usual path.
+#[inline(always)]
+unsafe fn shortcut(set: usize, api: usize, [a, b, c]: [W; 3]) -> Option<u32> {
     let real = Some(target(set, api)?.load(Acquire)).filter(|&real| real != 0)?;
     // SAFETY: the caller's promise. No getter takes more than two arguments.
-    Some(unsafe {
-        let real = std::mem::transmute::<usize, Getter>(real);
-        match callbacks::any_running() {
-            true => beside_callback(real, api, args[0], args[1]),
-            false => real(args[0], args[1]),
+    unsafe {
+        if APIS.get(api)?.kind != Kind::Getter {
+            return frequent_check(api, || std::mem::transmute::<usize, Check>(real)(a, b, c));
         }
-    })
+        // A getter matters only in a forked child or a host function.
+        let real = std::mem::transmute::<usize, Getter>(real);
+        (!forked_after_init()).then(|| match callbacks::any_running() {
+            true => beside_callback(real, api, a, b),
+            false => real(a, b),
+        })
+    }
 }
 
 #[cold]
@@ -66,14 +77,22 @@ unsafe fn beside_callback(real: Getter, api: usize, first: W, second: W) -> u32 
     result
 }
 
+#[inline(never)]
+unsafe fn shared_copy(set: usize, api: usize, args: &mut Args) -> u32 {
+    // SAFETY: the caller's promise.
+    unsafe { resolve_and_dispatch(set, api, args) }
+}
+
+#[cold]
+#[inline(never)]
+unsafe fn enter_with_three(set: usize, api: usize, a: W, b: W, c: W) -> u32 {
+    // SAFETY: the caller's promise.
+    unsafe { shared_copy(set, api, &mut [a, b, c, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]) }
+}
+
 /// Launches get a copy of their own, in which the row's operands are constants.
 #[inline(always)]
 unsafe fn enter(set: usize, api: usize, args: &mut Args) -> u32 {
-    #[inline(never)]
-    unsafe fn shared_copy(set: usize, api: usize, args: &mut Args) -> u32 {
-        // SAFETY: the caller's promise.
-        unsafe { resolve_and_dispatch(set, api, args) }
-    }
     let is_hot = APIS
         .get(api)
         .is_some_and(|row| row.kind == Kind::Launch && matches!(row.since, 4000 | 11060));
@@ -147,13 +166,12 @@ macro_rules! hook {
         unsafe extern "C" fn $name<$($generics)*>(
             a: W, b: W, c: W, d: W, e: W, f: W, g: W, h: W, i: W, j: W, k: W, l: W, m: W, n: W,
         ) -> u32 {
-            let mut args = [a, b, c, d, e, f, g, h, i, j, k, l, m, n];
             // SAFETY: the program's own call, unchanged.
             unsafe {
-                match shortcut($set, $api, &args) {
-                    Some(result) => result,
-                    None => enter($set, $api, &mut args),
+                if !is_frequent($api) {
+                    return enter($set, $api, &mut [a, b, c, d, e, f, g, h, i, j, k, l, m, n]);
                 }
+                shortcut($set, $api, [a, b, c]).unwrap_or_else(|| enter_with_three($set, $api, a, b, c))
             }
         }
     };

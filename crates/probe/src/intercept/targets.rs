@@ -58,7 +58,7 @@ impl ByCaller {
     }
 
     /// Where the process has no such function, the target is one that does nothing.
-    #[inline]
+    #[inline(always)]
     pub fn target(&self, caller: usize, name: &CStr) -> usize {
         let entry = self.known.iter().find(|(at, _)| at.load(Relaxed) == caller);
         match entry.map(|(_, target)| target.load(Acquire)) {

@@ -4,6 +4,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
 /// Four times the driver's launch queue.
 pub const LANE_MARKS: u64 = 4096;
 
+/// How many of the last finished marks lend their events first. A beat finishes about so many.
+const WARM_MARKS: u64 = 64;
+
 /// One thread's marks on one stream, numbered from 1.
 /// Marks after `recycled` and up to `recorded` hold an event.
 #[derive(Default)]
@@ -15,6 +18,8 @@ pub struct Lane {
     pub stream: u64,
     pub events: Box<[AtomicU64]>,
     pub recycled: AtomicU64,
+    /// The finished marks up to this one hold events that have not been used for long.
+    pub cold: AtomicU64,
     pub recorded: AtomicU64,
     /// Trails `recorded` until the call's record is in the ring.
     pub announced: AtomicU64,
@@ -43,6 +48,29 @@ impl Lane {
         if let Some(slot) = self.events.get((mark % LANE_MARKS) as usize) {
             slot.store(event, Relaxed);
         }
+    }
+
+    /// Takes the event of a finished mark, for the owner. One backlog leaves a lane with a thousand
+    /// events, and using them all in turn would miss the caches at each launch.
+    #[inline(always)]
+    pub fn recycle(&self) -> Option<u64> {
+        let (oldest, completed) = (
+            self.recycled.load(Relaxed) + 1,
+            self.completed.load(Acquire),
+        );
+        // The last finished mark stays, for the next one's time is measured from it.
+        (oldest < completed).then_some(())?;
+        self.recycled.store(oldest, Relaxed);
+        let warm = (self.cold.load(Relaxed) + 1)
+            .max(oldest)
+            .max(completed.saturating_sub(WARM_MARKS));
+        if warm >= completed {
+            return Some(self.event(oldest));
+        }
+        let event = self.event(warm);
+        self.set_event(warm, self.event(oldest));
+        self.cold.store(warm, Relaxed);
+        Some(event)
     }
 
     pub fn pending(&self) -> u64 {

@@ -198,18 +198,13 @@ fn mark(process: &Process, lane: &Lane) -> Option<u64> {
             .captures
             .allow_mark(&process.driver, lane.stream)
             .then_some(())?;
-        let (mark, oldest) = (
-            lane.recorded.load(Relaxed) + 1,
-            lane.recycled.load(Relaxed) + 1,
-        );
-        // The last finished mark stays, for the next one's time is measured from it.
-        let event = if oldest < lane.completed.load(Acquire) {
-            lane.recycled.store(oldest, Relaxed);
-            lane.event(oldest)
-        } else if mark - oldest < LANE_MARKS {
-            new_event(process, lane.context)?
-        } else {
-            return None;
+        let mark = lane.recorded.load(Relaxed) + 1;
+        let event = match lane.recycle() {
+            Some(event) => event,
+            None if mark - lane.recycled.load(Relaxed) <= LANE_MARKS => {
+                new_event(process, lane.context)?
+            }
+            None => return None,
         };
         // SAFETY: the event is ours, and belongs to the context of this live stream.
         if unsafe { process.driver.record_event(event, lane.stream) } != SUCCESS {

@@ -128,12 +128,10 @@ impl Watcher {
             }
             if pending > 1 || began - moved_ns < LINGER_NS {
                 let beat = (busy_lanes * BEAT_PER_LANE_NS).clamp(BEAT_NS, SLOWEST_BEAT_NS);
-                let beat = if Part::Watcher.is_on() {
-                    beat
-                } else {
-                    SLOWEST_BEAT_NS
-                };
                 std::thread::sleep(Duration::from_nanos(beat));
+                while !Part::Watcher.is_on() && now_ns() < began + SLOWEST_BEAT_NS {
+                    std::thread::sleep(Duration::from_nanos(beat));
+                }
                 continue;
             }
             shared.asleep.store(1, SeqCst);

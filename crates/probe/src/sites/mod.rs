@@ -10,13 +10,14 @@ mod rules;
 
 use crate::ablation::Part;
 use crate::frameworks::pytorch::{Autograd, Callers, Place};
+use crate::progress::OwnLanes;
 use crate::side_stack::on_side_stack;
-use crate::sys::mix;
+use crate::sys::{keeping_errno, mix};
+use crate::table::Table;
 use crate::writer::Writer;
 use cuwhy_ring::SiteRecord;
 use native::NativeStacks;
 use python::{Frame, Python};
-use rustc_hash::FxHashSet;
 use zerocopy::IntoBytes;
 
 const MAX_DESCRIBED: usize = 1 << 16;
@@ -42,37 +43,36 @@ impl SharedSites {
 pub struct Sites {
     native: NativeStacks,
     described: Described,
-    latest: u64,
     autograd: Autograd,
 }
 
 /// The sites and Python frames that are in the ring.
 #[derive(Default)]
-struct Described(FxHashSet<u64>);
+struct Described(Table<()>);
 
 impl Sites {
     pub fn new(thread: u32, thread_name: &[u8]) -> Sites {
         Sites {
             native: NativeStacks::new(),
             described: Described::default(),
-            latest: 0,
             autograd: Autograd::new(thread, thread_name),
         }
     }
 
     pub fn forget_described(&mut self) {
-        (self.described, self.latest) = (Described::default(), 0);
+        self.described = Described::default();
         self.autograd.forget_described();
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn here(&mut self, shared: &SharedSites, place: Place, writer: &mut Writer) -> u64 {
         let python = shared.python.as_ref();
-        let stack = self
-            .native
-            .capture(python.map_or(0, |python| python.interpreter), writer);
+        let interpreter = python.map_or(0, |python| python.interpreter);
+        // The native stack's first cache line arrives while the Python frames are read.
+        let registers = self.native.begin_capture();
         let python = python.filter(|_| Part::PythonSites.is_on());
         let own = python.map_or(0, Python::stack_hash);
+        let stack = self.native.capture(registers, interpreter, writer);
         let borrowed = python.and_then(|python| {
             let is_in_bindings_alone = own == 0 && stack.in_torch_bindings;
             (self.autograd).borrow(
@@ -83,23 +83,38 @@ impl Sites {
             )
         });
         let id = mix(mix(stack.hash, own), borrowed.map_or(0, |lent| lent.hash)) | 1;
-        if id != self.latest && !self.described.0.contains(&id) {
+        if self.described.0.get(id).is_none() {
             let borrowed = borrowed.map_or(&[][..], |lent| &lent.frames);
-            if !(self.described).site(id, &stack.return_addresses, python, borrowed, writer) {
+            let native = self.native.return_addresses(stack);
+            if !(self.described).site(id, native, python, borrowed, writer) {
                 return 0;
             }
         }
-        self.latest = id;
         id
     }
 
     /// Lends this thread's stack to the autograd workers, if it is about to wait for them.
-    #[inline]
-    pub fn note_backward(&mut self, shared: &SharedSites, place: Place, writer: &mut Writer) {
-        if let Some(python) = shared.python.as_ref().filter(|_| Part::PythonSites.is_on()) {
-            let describe = || on_side_stack(|| self.described.python_frames(python, writer));
-            (self.autograd).lend_if_in_backward(&shared.backward_callers, python, place, describe);
+    #[inline(always)]
+    pub fn note_backward(&mut self, shared: &SharedSites, lanes: &OwnLanes, writer: &mut Writer) {
+        if let Some(python) = shared.python.as_ref().filter(|_| Part::PythonSites.is_on())
+            && !self.autograd.is_elsewhere(python)
+        {
+            self.lend_if_in_backward(&shared.backward_callers, python, lanes, writer);
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn lend_if_in_backward(
+        &mut self,
+        callers: &Callers,
+        python: &Python,
+        lanes: &OwnLanes,
+        writer: &mut Writer,
+    ) {
+        let describe = || on_side_stack(|| self.described.python_frames(python, writer));
+        let place = lanes.latest_place();
+        keeping_errno(|| (self.autograd).lend_if_in_backward(callers, python, place, describe));
     }
 
     /// For a thread that ends.
@@ -133,16 +148,20 @@ impl Described {
                 borrowed_frames: borrowed.len() as _,
             };
             let frames = [native.as_bytes(), own.as_bytes(), borrowed.as_bytes()];
-            writer.write(0, &record, &frames) && self.0.insert(id)
+            let is_written = writer.write(0, &record, &frames);
+            if is_written {
+                self.0.insert(id, ());
+            }
+            is_written
         })
     }
 
     fn python_frames(&mut self, python: &Python, writer: &mut Writer) -> Option<Vec<u64>> {
         let describe = |frame: Frame| {
             let id = python.frame_hash(&frame);
-            if !self.0.contains(&id) {
+            if self.0.get(id).is_none() {
                 python.describe(&frame, writer).then_some(())?;
-                self.0.insert(id);
+                self.0.insert(id, ());
             }
             Some(id)
         };

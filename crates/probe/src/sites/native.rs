@@ -8,37 +8,53 @@ use super::rules::{Base, Rules, Slot};
 use crate::ablation::Part;
 use crate::arch;
 use crate::side_stack::on_side_stack;
-use crate::sys::{mix, read};
+use crate::sys::{mix, mix_two, read};
+use crate::table::Table;
 use crate::writer::Writer;
-use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 pub const DEEPEST: usize = 100;
 const MAX_STACKS: usize = 4096;
 
-#[derive(Default)]
+/// The program counter, the stack pointer and the frame pointer.
+type Registers = (usize, usize, usize);
+/// A word that the unwinding read: its address and its value.
+type Word = (usize, usize);
+
+/// All that a launch needs of a known stack. The default one has no frames.
+#[derive(Clone, Copy, Default)]
 pub struct Stack {
     pub hash: u64,
-    pub return_addresses: Vec<u64>,
+    first_word: u32,
+    first_address: u32,
+    words: u16,
+    addresses: u16,
     in_torch: bool,
     pub in_torch_bindings: bool,
-    /// The address and value of each word that the unwinding read, in order.
-    words: Vec<(usize, usize)>,
 }
 
-/// A known stack, the first of its words that differs, and the value found there.
-/// The roots have no stack, and the stack pointer as their value.
-type Fork = (u32, u32, usize);
-const ROOT: u32 = u32::MAX;
+/// The key of the first stack that was seen with this stack pointer.
+#[inline(always)]
+fn root(sp: usize) -> u64 {
+    sp as u64
+}
+
+/// The key of the stack that is like the one under `key` up to a word, and has this value there.
+#[inline(always)]
+fn fork(key: u64, position: usize, value: usize) -> u64 {
+    mix_two(key ^ (position as u64) << 48, value as u64) | 1
+}
 
 pub struct NativeStacks {
     bounds: Range<usize>,
     rules: Rules,
-    stacks: Vec<Stack>,
-    forks: FxHashMap<Fork, u32>,
+    stacks: Table<Stack>,
+    learned: usize,
+    /// Those of all stacks, one after another.
+    words: Vec<Word>,
+    return_addresses: Vec<u64>,
     /// Gives the frame pointer's register an address, like the other words.
     frame_pointer: Box<usize>,
-    unknown: Stack,
     /// The first stack through PyTorch is unwound whole, to learn what sort of thread this is.
     has_seen_torch: bool,
 }
@@ -48,46 +64,70 @@ impl NativeStacks {
         NativeStacks {
             bounds: stack_bounds(),
             rules: Rules::default(),
-            stacks: Vec::new(),
-            forks: FxHashMap::default(),
+            stacks: Table::default(),
+            learned: 0,
+            words: Vec::new(),
+            return_addresses: Vec::new(),
             frame_pointer: Box::new(0),
-            unknown: Stack::default(),
             has_seen_torch: false,
         }
     }
 
-    /// The caller's stack, up to the innermost frame of the function at `interpreter`.
-    #[inline(never)]
-    pub fn capture(&mut self, interpreter: usize, writer: &mut Writer) -> &Stack {
-        let (pc, sp, fp) = arch::registers();
-        *self.frame_pointer = fp;
-        // A fibre's or a signal handler's stack has no known end, so it is not read.
-        let is_read = self.bounds.contains(&sp) && Part::NativeSites.is_on();
-        let found = is_read.then(|| match self.recognise(sp) {
-            Ok(known) => known,
-            Err(fork) => self.learn_aside(fork, pc, sp, interpreter, writer),
-        });
-        found
-            .and_then(|index| self.stacks.get(index))
-            .unwrap_or(&self.unknown)
+    /// Must be inlined into the same function as [`NativeStacks::capture`].
+    #[inline(always)]
+    pub fn begin_capture(&self) -> Registers {
+        let registers = arch::registers();
+        self.stacks.prefetch(root(registers.1));
+        registers
     }
 
+    /// The stack at `registers`, up to the innermost frame of the function at `interpreter`.
     #[inline(always)]
-    fn recognise(&self, sp: usize) -> Result<usize, Fork> {
-        let (mut fork, mut checked) = ((ROOT, 0, sp), 0);
+    pub fn capture(
+        &mut self,
+        registers: Registers,
+        interpreter: usize,
+        writer: &mut Writer,
+    ) -> Stack {
+        let (pc, sp, fp) = registers;
+        *self.frame_pointer = fp;
+        // A fibre's or a signal handler's stack has no known end, so it is not read.
+        if !self.bounds.contains(&sp) || !Part::NativeSites.is_on() {
+            return Stack::default();
+        }
+        match self.recognise(sp) {
+            Ok(known) => *known,
+            Err(key) => self.learn_aside(key, pc, sp, interpreter, writer),
+        }
+    }
+
+    /// Of the stack that was captured last.
+    pub fn return_addresses(&self, stack: Stack) -> &[u64] {
+        let start = stack.first_address as usize;
+        let range = start..start + usize::from(stack.addresses);
+        self.return_addresses.get(range).unwrap_or(&[])
+    }
+
+    /// Fails with the key that the stack would have.
+    #[inline(always)]
+    fn recognise(&self, sp: usize) -> Result<&Stack, u64> {
+        let (mut key, mut checked) = (root(sp), 0);
         loop {
-            let index = *self.forks.get(&fork).ok_or(fork)?;
-            let stack = self.stacks.get(index as usize).ok_or(fork)?;
-            let mut unchecked = stack.words.iter().enumerate().skip(checked);
-            let differing = unchecked.find_map(|(position, &(address, expected))| {
+            let stack = self.stacks.get(key).ok_or(key)?;
+            let (start, words) = (stack.first_word as usize, usize::from(stack.words));
+            let unchecked = start + checked.min(words)..start + words;
+            let mut value = 0;
+            let differs = |&(address, expected): &Word| {
                 // SAFETY: the address lay in this thread's stack, above this same stack pointer.
-                let value = unsafe { (address as *const usize).read_volatile() };
-                (value != expected).then_some((position, value))
-            });
-            let Some((position, value)) = differing else {
-                return Ok(index as usize);
+                value = unsafe { (address as *const usize).read_volatile() };
+                value != expected
             };
-            (fork, checked) = ((index, position as u32, value), position + 1);
+            let unchecked = self.words.get(unchecked).ok_or(key)?;
+            let Some(same) = unchecked.iter().position(differs) else {
+                return Ok(stack);
+            };
+            checked += same + 1;
+            key = fork(key, checked, value);
         }
     }
 
@@ -96,40 +136,52 @@ impl NativeStacks {
     #[inline(never)]
     fn learn_aside(
         &mut self,
-        fork: Fork,
+        key: u64,
         pc: usize,
         sp: usize,
         interpreter: usize,
         writer: &mut Writer,
-    ) -> usize {
-        on_side_stack(|| self.learn(fork, pc, sp, interpreter, writer))
+    ) -> Stack {
+        on_side_stack(|| self.learn(key, pc, sp, interpreter, writer))
     }
 
     fn learn(
         &mut self,
-        mut fork: Fork,
+        mut key: u64,
         pc: usize,
         sp: usize,
         interpreter: usize,
         writer: &mut Writer,
-    ) -> usize {
-        let stack = self.unwind(pc, sp, interpreter, writer);
+    ) -> Stack {
+        let (mut stack, words, addresses) = self.unwind(pc, sp, interpreter, writer);
         // A library that was replaced by another unwinds differently at the same addresses.
-        if self.stacks.len() >= MAX_STACKS || self.rules.take_changed() {
-            self.stacks.clear();
-            self.forks.clear();
-            fork = (ROOT, 0, sp);
+        if self.learned >= MAX_STACKS || self.rules.take_changed() {
+            (self.stacks, self.learned, key) = (Table::default(), 0, root(sp));
+            self.words.clear();
+            self.return_addresses.clear();
         }
+        (stack.first_word, stack.words) = (self.words.len() as u32, words.len() as u16);
+        (stack.first_address, stack.addresses) =
+            (self.return_addresses.len() as u32, addresses.len() as u16);
+        self.words.extend(words);
+        self.return_addresses.extend(addresses);
+        self.learned += 1;
         let is_one_off = stack.in_torch && !std::mem::replace(&mut self.has_seen_torch, true);
         if !is_one_off {
-            self.forks.insert(fork, self.stacks.len() as u32);
+            self.stacks.insert(key, stack);
         }
-        self.stacks.push(stack);
-        self.stacks.len() - 1
+        stack
     }
 
-    fn unwind(&mut self, pc: usize, sp: usize, interpreter: usize, writer: &mut Writer) -> Stack {
-        let mut stack = Stack::default();
+    /// Also gives the words that it read, in order, and the return addresses.
+    fn unwind(
+        &mut self,
+        pc: usize,
+        sp: usize,
+        interpreter: usize,
+        writer: &mut Writer,
+    ) -> (Stack, Vec<Word>, Vec<u64>) {
+        let (mut stack, mut words, mut addresses) = (Stack::default(), Vec::new(), Vec::new());
         let readable = sp..self.bounds.end.saturating_sub(7);
         let (mut pc, mut sp) = (pc, sp);
         let mut fp_address = &raw const *self.frame_pointer as usize;
@@ -142,7 +194,7 @@ impl NativeStacks {
         for _ in 0..DEEPEST {
             let found = self.rules.at(pc.wrapping_sub(1), interpreter, writer);
             if !found.in_probe {
-                stack.return_addresses.push(pc as u64);
+                addresses.push(pc as u64);
                 stack.hash = mix(stack.hash, pc as u64 ^ found.module_hash);
                 stack.in_torch |= found.in_torch;
                 stack.in_torch_bindings |= found.in_torch_bindings;
@@ -158,9 +210,9 @@ impl NativeStacks {
             };
             let base = match rule.base {
                 Base::StackPointer => sp,
-                Base::FramePointer => take(&mut stack.words, fp_address),
-                Base::SavedAt(offset) => match slot(take(&mut stack.words, fp_address), offset) {
-                    Some(saved) => take(&mut stack.words, saved),
+                Base::FramePointer => take(&mut words, fp_address),
+                Base::SavedAt(offset) => match slot(take(&mut words, fp_address), offset) {
+                    Some(saved) => take(&mut words, saved),
                     None => break,
                 },
                 Base::SignalContext => break,
@@ -172,16 +224,16 @@ impl NativeStacks {
             };
             let saved_fp = rule.frame_pointer.and_then(|saved| match saved {
                 Slot::FromCallersStack(offset) => slot(caller_sp, offset),
-                Slot::FromFramePointer(offset) => slot(take(&mut stack.words, fp_address), offset),
+                Slot::FromFramePointer(offset) => slot(take(&mut words, fp_address), offset),
             });
             fp_address = saved_fp.unwrap_or(fp_address);
-            pc = arch::code_address(take(&mut stack.words, return_slot));
+            pc = arch::code_address(take(&mut words, return_slot));
             sp = caller_sp;
             if pc == 0 {
                 break;
             }
         }
-        stack
+        (stack, words, addresses)
     }
 }
 

@@ -3,12 +3,12 @@
 //! A thread's own frames hold still while it is in a C call. Offsets are those of CPython's
 //! headers for 64-bit default builds; any other interpreter gets native stacks only.
 
-use crate::intercept::dlsym::real_dlsym;
-use crate::sys::{mix, read};
+use crate::intercept::dlsym::global_symbol;
+use crate::sys::{mix, mix_two, read};
 use crate::writer::Writer;
 use core::ffi::{CStr, c_char, c_void};
 use cuwhy_ring::PythonFrameRecord;
-use std::mem::transmute;
+use std::hint::select_unpredictable;
 
 pub const DEEPEST: usize = 256;
 const LONGEST_TEXT: usize = 1000;
@@ -27,8 +27,8 @@ struct Layout {
     owner: Option<usize>,
     file: usize,
     name: usize,
-    /// With the addresses, tells a code object from an earlier one in the same place.
     first_line: usize,
+    /// From 3.12 on, a number that no earlier code object has had.
     version: Option<usize>,
     /// The sizes of the headers of ASCII and of other compact strings.
     string_headers: (usize, usize),
@@ -40,11 +40,13 @@ enum Position {
     Pointer { at: usize, first_instruction: usize },
 }
 
-fn layout(minor: u32) -> Option<Layout> {
-    let pointer = |first_instruction| Position::Pointer {
-        at: 56,
-        first_instruction,
-    };
+const fn layout(minor: u32) -> Option<Layout> {
+    const fn pointer(first_instruction: usize) -> Position {
+        Position::Pointer {
+            at: 56,
+            first_instruction,
+        }
+    }
     let v8 = Layout {
         top_frame: (24, None),
         inner_frame: None,
@@ -108,8 +110,124 @@ fn layout(minor: u32) -> Option<Layout> {
     }
 }
 
+/// Functions of a thread state, each compiled for one version, whose offsets are then constants.
+struct Readers {
+    stack_hash: unsafe fn(usize) -> u64,
+    top_code: unsafe fn(usize) -> usize,
+}
+
+fn readers(minor: u32) -> Readers {
+    fn of<const MINOR: u32>() -> Readers {
+        Readers {
+            stack_hash: stack_hash::<MINOR>,
+            top_code: top_code::<MINOR>,
+        }
+    }
+    match minor {
+        ..=9 => of::<9>(),
+        10 => of::<10>(),
+        11 => of::<11>(),
+        12 => of::<12>(),
+        13 => of::<13>(),
+        14 => of::<14>(),
+        15.. => of::<15>(),
+    }
+}
+
+/// Each of these needs a live object of the kind that its parameter names.
+impl Layout {
+    /// 0 without frames.
+    #[inline(always)]
+    unsafe fn top_frame(&self, state: usize) -> usize {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (read(state + self.top_frame.0), self.top_frame.1) {
+                (first @ 1.., Some(field)) => read(first + field),
+                (first, _) => first,
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn is_shim(&self, frame: usize) -> bool {
+        // SAFETY: the caller's promise.
+        (self.owner).is_some_and(|owner| unsafe { read::<u8>(frame + owner) } >= FIRST_SHIM_OWNER)
+    }
+
+    /// What the frame runs, which is mostly a code object.
+    #[inline(always)]
+    unsafe fn executable(&self, frame: usize) -> usize {
+        // SAFETY: the caller's promise. From 3.14 the low bits are a tag.
+        unsafe { read::<usize>(frame + self.code) & !3 }
+    }
+
+    /// With its address, tells a code object from an earlier one in the same place.
+    #[inline(always)]
+    unsafe fn identity(&self, code: usize) -> u64 {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.version {
+                Some(version) => read::<u32>(code + version).into(),
+                None => {
+                    read::<u64>(code + self.file).rotate_left(17)
+                        ^ u64::from(read::<u32>(code + self.first_line)) << 48
+                }
+            }
+        }
+    }
+}
+
+/// Stands for a frame that has no code. It is as long as the fields that are read.
+static NO_CODE: [usize; 16] = [0; 16];
+
+/// Stacks with equal hashes have equal [`Python::frames`]. Shims count too, since a branch that
+/// skips them would often be mispredicted.
+unsafe fn stack_hash<const MINOR: u32>(state: usize) -> u64 {
+    const ODD: u64 = 0xd6e8_feb8_6659_fd93;
+    let Some(layout) = (const { layout(MINOR) }) else {
+        return 0;
+    };
+    // SAFETY: fields of the thread's live frames, and of their code objects.
+    unsafe {
+        let (mut frame, mut hash) = (layout.top_frame(state), 0u64);
+        for _ in 0..DEEPEST {
+            if frame == 0 {
+                break;
+            }
+            let mut code = layout.executable(frame);
+            // Before 3.13, each frame has a code object.
+            if MINOR >= 13 {
+                code = select_unpredictable(
+                    layout.is_shim(frame) | (code == 0),
+                    NO_CODE.as_ptr() as usize,
+                    code,
+                );
+            }
+            let place = match layout.position {
+                Position::Index { at, .. } => mix(code as u64, read::<u32>(frame + at).into()),
+                // It points into the code object.
+                Position::Pointer { at, .. } => read(frame + at),
+            };
+            hash = (hash.wrapping_mul(ODD)).wrapping_add(mix_two(place, layout.identity(code)));
+            frame = read(frame + layout.previous);
+        }
+        hash
+    }
+}
+
+unsafe fn top_code<const MINOR: u32>(state: usize) -> usize {
+    // SAFETY: the thread's live state, and its frame.
+    const { layout(MINOR) }.map_or(0, |layout| unsafe {
+        match layout.top_frame(state) {
+            0 => 0,
+            frame => layout.executable(frame),
+        }
+    })
+}
+
 pub struct Python {
     layout: Layout,
+    readers: Readers,
     /// The address of `_PyEval_EvalFrameDefault`.
     pub interpreter: usize,
     code_type: usize,
@@ -128,36 +246,25 @@ impl Python {
     pub fn find() -> Option<Python> {
         // SAFETY: each symbol has this signature in every CPython.
         unsafe {
-            let symbol = |name: &CStr| {
-                let found = real_dlsym()(libc::RTLD_DEFAULT, name.as_ptr());
-                libc::dlerror();
-                (!found.is_null()).then_some(found)
-            };
-            type Symbol = *mut c_void;
-            let version =
-                transmute::<Symbol, extern "C" fn() -> *const c_char>(symbol(c"Py_GetVersion")?);
+            let address = |name: &CStr| global_symbol::<*mut c_void>(name).map(|at| at as usize);
+            let version: extern "C" fn() -> *const c_char = global_symbol(c"Py_GetVersion")?;
             let version = CStr::from_ptr(version()).to_str().ok()?;
             let mut numbers = version.split(' ').next()?.strip_prefix("3.")?.split('.');
             let minor = numbers.next()?.parse().ok()?;
             // Pre-releases, free-threaded builds and builds that trace references differ.
             numbers.next()?.trim_end_matches('+').parse::<u32>().ok()?;
-            let traces_references = minor < 13 && symbol(c"_Py_ForgetReference").is_some();
+            let traces_references = minor < 13 && address(c"_Py_ForgetReference").is_some();
             if version.contains("free-threading") || traces_references {
                 return None;
             }
             Some(Python {
                 layout: layout(minor)?,
-                interpreter: symbol(c"_PyEval_EvalFrameDefault")? as usize,
-                code_type: symbol(c"PyCode_Type")? as usize,
-                is_initialized: transmute::<Symbol, extern "C" fn() -> i32>(symbol(
-                    c"Py_IsInitialized",
-                )?),
-                thread_state: transmute::<Symbol, extern "C" fn() -> usize>(symbol(
-                    c"PyGILState_GetThisThreadState",
-                )?),
-                line_at: transmute::<Symbol, unsafe extern "C" fn(usize, i32) -> i32>(symbol(
-                    c"PyCode_Addr2Line",
-                )?),
+                readers: readers(minor),
+                interpreter: address(c"_PyEval_EvalFrameDefault")?,
+                code_type: address(c"PyCode_Type")?,
+                is_initialized: global_symbol(c"Py_IsInitialized")?,
+                thread_state: global_symbol(c"PyGILState_GetThisThreadState")?,
+                line_at: global_symbol(c"PyCode_Addr2Line")?,
             })
         }
     }
@@ -166,30 +273,27 @@ impl Python {
         (self.is_initialized)() != 0
     }
 
+    /// This thread's.
+    #[inline(always)]
+    fn state(&self) -> Option<usize> {
+        // Finalization frees the frames of daemon threads, and clears this flag first.
+        let state = self.is_running().then(|| (self.thread_state)());
+        state.filter(|&state| state != 0)
+    }
+
     /// Innermost first.
     #[inline(always)]
     pub fn frames(&self) -> impl Iterator<Item = Frame> {
         let layout = &self.layout;
-        // SAFETY: a pointer field of a live object of the interpreter's.
-        let follow = |object: usize, field: usize| unsafe {
-            Some(read::<usize>(object + field)).filter(|&next| next != 0)
-        };
-        // Finalization frees the frames of daemon threads, and clears this flag first.
-        let state = self.is_running().then(|| (self.thread_state)());
-        let top = state.filter(|&state| state != 0).and_then(|state| {
-            let first = follow(state, layout.top_frame.0)?;
-            layout
-                .top_frame
-                .1
-                .map_or(Some(first), |field| follow(first, field))
-        });
-        let all = std::iter::successors(top, move |&frame| follow(frame, layout.previous));
+        let some = |frame: usize| (frame != 0).then_some(frame);
+        // SAFETY: the thread's live state.
+        let top = (self.state()).and_then(|state| some(unsafe { layout.top_frame(state) }));
+        // SAFETY: a field of a live frame.
+        let previous = move |&frame: &usize| some(unsafe { read(frame + layout.previous) });
+        let all = std::iter::successors(top, previous);
         // SAFETY: fields of a live frame.
         all.take(DEEPEST).filter_map(move |frame| unsafe {
-            if layout
-                .owner
-                .is_some_and(|owner| read::<u8>(frame + owner) >= FIRST_SHIM_OWNER)
-            {
+            if layout.is_shim(frame) {
                 return None;
             }
             let code = self.code_of(frame)?;
@@ -210,8 +314,7 @@ impl Python {
     unsafe fn code_of(&self, frame: usize) -> Option<usize> {
         // SAFETY: the caller gives a live frame.
         unsafe {
-            // From 3.14 the low bits are a tag.
-            let code = read::<usize>(frame + self.layout.code) & !3;
+            let code = self.layout.executable(frame);
             (code != 0 && read::<usize>(code + 8) == self.code_type).then_some(code)
         }
     }
@@ -229,24 +332,25 @@ impl Python {
 
     #[inline(always)]
     pub fn frame_hash(&self, frame: &Frame) -> u64 {
-        let (layout, code) = (&self.layout, frame.code);
-        // SAFETY: fields of a live code object.
-        let identity = unsafe {
-            let version = layout
-                .version
-                .map_or(0, |version| read::<u32>(code + version));
-            read::<u64>(code + layout.file).rotate_left(17)
-                ^ u64::from(read::<u32>(code + layout.first_line)) << 48
-                ^ u64::from(version) << 24
-        };
-        mix(mix(code as u64, identity), frame.byte_offset as u64)
+        // SAFETY: a live code object.
+        let identity = unsafe { self.layout.identity(frame.code) };
+        mix(mix(frame.code as u64, identity), frame.byte_offset as u64)
     }
 
     /// 0 without frames.
-    #[inline]
+    #[inline(always)]
     pub fn stack_hash(&self) -> u64 {
-        self.frames()
-            .fold(0, |hash, frame| mix(hash, self.frame_hash(&frame)))
+        // SAFETY: the thread's live state, and the reader for its version.
+        let hash = |state| unsafe { (self.readers.stack_hash)(state) };
+        self.state().map_or(0, hash)
+    }
+
+    /// The address of what the innermost frame runs, or 0. It is only for comparing.
+    #[inline(always)]
+    pub fn top_code(&self) -> usize {
+        // SAFETY: as above.
+        let code = |state| unsafe { (self.readers.top_code)(state) };
+        self.state().map_or(0, code)
     }
 
     pub fn ascii_function(&self, frame: &Frame) -> Option<&[u8]> {
