@@ -18,6 +18,12 @@ def launches_seen(stderr: str) -> int:
     return int(counts[-1].replace(",", "")) if counts else 0
 
 
+def records_dropped(stderr: str) -> int:
+    """From the same line."""
+    counts = re.findall(r"^cuwhy: saw .*; dropped ([\d,]+) record", stderr, re.MULTILINE)
+    return int(counts[-1].replace(",", "")) if counts else 0
+
+
 def run_model(prefix: list[str], peer: Path, folder: Path) -> tuple[list[str], str]:
     """The names of the kernels that CUPTI saw, and standard error."""
     folder.mkdir()
@@ -68,6 +74,6 @@ def together(name: str, cuwhy: str, peer: Path, folder: Path) -> str:
     ours = launches_seen(stderr)
     line = f"count: {name} saw {ours:,} launches and CUPTI {len(kernels):,} kernels in one run"
     if ours == len(kernels) > 0:
-        return f"{line}: met"
+        return line
     calls = subprocess.run([cuwhy, "explain", recording, "--calls"], capture_output=True, text=True)
-    return "\n".join([f"{line}: MISSED", *differences(kernels, calls.stdout)])
+    return "\n".join([f"{line}, which differ", *differences(kernels, calls.stdout)])

@@ -1,7 +1,7 @@
 """Measures what recording costs a healthy DDP job: two NCCL ranks under torchrun, on one GPU.
 
 Bare and recorded jobs stay alive and take turns, and the figure and its noise are made as in
-overhead.py. The ranks share the GPU in time slices, and NCCL joins them by loopback sockets.
+turns.py. The ranks share the GPU in time slices, and NCCL joins them by loopback sockets.
 """
 
 import argparse
@@ -9,32 +9,29 @@ import os
 import sys
 import tempfile
 import time
-from functools import partial
 from pathlib import Path
-from timeit import timeit
 
 import count
 import toolkit
-from overhead import BARE, program_path, slowdown
-from workers import Contender, Worker, end_all
+from turns import BARE, between, print_row
+from workers import Contender, Worker, end_all, program_path
 
-TARGET_PERCENT = 1
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
 
 
 def measure(jobs: list[Worker], seconds: float) -> None:
     for job in jobs:
         job.wait_until_ready()
-    # A job's first turn may be slow, so the quickest one tells how many rounds fit.
-    quickest = min(timeit(partial(job.do, "ddp"), number=1) for job in jobs)
-    rounds = max(3, int(seconds / (quickest * len(jobs))) - 2)
-    slowdown(f"a step of two ranks, {rounds} rounds", "ddp", jobs, rounds, TARGET_PERCENT)
+        # A job's first turn may be slow.
+        job.do("ddp")
+    bare, figures = between([(job.contender.name, job, "ddp") for job in jobs], seconds)
+    print_row(f"ddp: a step of two ranks, bare {bare * 1e3:.1f} ms", "%", figures, 100 / bare)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cuwhy", required=True, type=program_path)
-    parser.add_argument("--seconds", type=float, default=22, help="for all rounds together")
+    parser.add_argument("--seconds", type=float, default=18, help="for all rounds together")
     parser.add_argument("--jobs", type=int, default=4, help="of each kind")
     options = parser.parse_args()
     if options.jobs < 2:

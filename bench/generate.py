@@ -1,14 +1,14 @@
-"""A worker that generates token by token with a small Llama, which is bound by its launches."""
+"""Generates token by token with a small Llama, which is bound by its launches."""
+
+from collections.abc import Callable
 
 import torch
 import transformers
 
-from jobs import serve
-
-TOKENS = 4
+TOKENS = 2
 
 
-def main() -> None:
+def generator() -> Callable[[], None]:
     torch.manual_seed(0)
     config = transformers.LlamaConfig(
         vocab_size=4096,
@@ -25,8 +25,4 @@ def main() -> None:
     def answer() -> None:
         model.generate(prompt, max_new_tokens=TOKENS, do_sample=False)
 
-    serve({"generate": (answer, 2)}, torch.cuda.synchronize)
-
-
-if __name__ == "__main__":
-    main()
+    return answer

@@ -1,112 +1,98 @@
-"""Measures what recording costs on a real GPU, beside CUPTI, and prints it against the targets.
+"""Measures what recording costs on a real GPU, beside CUPTI. turns.py has the method.
 
-Several processes of each kind stay alive and take turns in short rounds, in shuffled order. A
-process's cost is the median, over the rounds, of its time less the bare processes' mean. A figure
-is the mean of those costs, and its noise is two standard errors from their spread.
+Several processes of each kind stay alive and take turns, pinned to the same core. With
+--switchable, one more process switches recording on and off, which resolves smaller costs.
 """
 
 import argparse
-import math
-import random
-import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from statistics import mean, median, variance
+from statistics import mean, median
 
 import count
+import parts
 import toolkit
-from workers import Contender, Worker, end_all
+from turns import BARE, SHUFFLE, Figure, between, print_row, rounds, within
+from workers import Contender, Worker, end_all, program_path
 
-NATIVE_ROWS = ["launch", "threads", "graph", "startup", "cpu"]
-TORCH_ROWS = ["train", "eager"]
-ROWS = [*NATIVE_ROWS, *TORCH_ROWS, "count"]
-BARE, CUPTI, FLOOR, TIMING = "bare", "CUPTI", "floor", "--timing"
-HISTORY = "history"
-CPU_WINDOW_SECONDS = 1.5
-SHUFFLE = random.Random(0).shuffle
-
-
-@dataclass
-class Figure:
-    value: float
-    noise: float
-
-    @staticmethod
-    def of(samples: list[float], baseline: list[float] | None = None) -> "Figure":
-        groups = [samples, baseline] if baseline else [samples]
-        error = math.sqrt(sum(variance(group) / len(group) for group in groups))
-        return Figure(mean(samples) - mean(baseline or [0]), 2 * error)
-
-
-def print_row(title: str, unit: str, figures: dict[str, Figure], target: float | None) -> None:
-    print(title + ("" if target is None else f"; target at most {target:.2f} {unit}"))
-    for name, figure in figures.items():
-        verdict = ""
-        if target is not None and name not in (CUPTI, FLOOR, TIMING, HISTORY):
-            verdict = "met" if figure.value <= target else "MISSED"
-            if abs(figure.value - target) < figure.noise:
-                verdict += ", within the noise"
-        line = f"  {name:<10}{figure.value:+9.2f} ± {figure.noise:<6.2f}{unit:<4}{verdict}"
-        print(line.rstrip(), flush=True)
+ROWS = ["eager", "generate", "jax", "train", "launch", "graph", "cpu", "drops"]
+OTHER_ROWS = ["threads", "timing", "startup", "idle", "count"]
+NATIVE_ROWS = {"launch", "graph", "drops", "threads", "timing", "idle"}
+CUPTI, FLOOR, TIMING = "CUPTI", "an untimed event after each, in a bare process", "cuwhy --timing"
+SWITCHED = "cuwhy, switched on and off in one process"
+SWITCHED_PARTS = {parts.HOOKS: SWITCHED, "allocator": "  of which following PyTorch's allocator"}
+HISTORY = "_record_memory_history with Python stacks, switched in a bare process"
+# Each step's title, and its seconds between processes and within one.
+STEPS = {
+    "eager": ("a small eager transformer, bound by launches", 5, 8),
+    "generate": ("generate() on a small Llama", 4, 6),
+    "jax": ("a JAX loop of small steps", 2, 2),
+    "train": ("a training step, bound by the GPU", 4, 3),
+    "graph": ("a replay of a 200-node graph", 1, 0),
+}
+# launches.cu makes so many in each `threads` job.
+THREADED_LAUNCHES = 4200
 
 
-def take_turns(
-    turns: list[tuple[str, Worker, str]], rounds: int
-) -> tuple[float, dict[str, Figure]]:
-    """Runs (name, worker, job) turns. Gives the bare seconds, and the seconds that others add."""
-    for _, worker, job in turns:
-        worker.do(job)
-    order, bare_times = list(range(len(turns))), []
-    added: list[list[float]] = [[] for _ in turns]
-    for _ in range(rounds):
-        SHUFFLE(order)
-        times = {at: turns[at][1].do(turns[at][2]) for at in order}
-        bare_times.append(mean(times[at] for at in order if turns[at][0] == BARE))
-        for at in order:
-            added[at].append(times[at] - bare_times[-1])
-    costs = defaultdict(list)
-    for (name, _, _), samples in zip(turns, added, strict=True):
-        costs[name].append(median(samples))
-    bare = costs.pop(BARE)
-    return median(bare_times), {name: Figure.of(cost, bare) for name, cost in costs.items()}
+def turns_at(job: str, workers: list[Worker]) -> list[tuple[str, Worker, str]]:
+    compared = [worker for worker in workers if worker.contender.name != SWITCHED]
+    return [(worker.contender.name, worker, job) for worker in compared]
 
 
-def scaled(figures: dict[str, Figure], factor: float) -> dict[str, Figure]:
-    return {name: Figure(f.value * factor, f.noise * factor) for name, f in figures.items()}
-
-
-def per_launch(title: str, job: str, workers: list[Worker], rounds: int, share: float) -> None:
-    turns = [(worker.contender.name, worker, job) for worker in workers]
-    turns += [(FLOOR, worker, f"{job}-{FLOOR}") for name, worker, _ in turns if name == BARE]
-    bare, figures = take_turns(turns, rounds)
-    figures = scaled(figures, 1e6)
-    target = share * figures[CUPTI].value
-    print_row(f"{job}: {title}, bare {bare * 1e6:.2f} µs", "µs", figures, target)
-
-
-def slowdown(title: str, job: str, workers: list[Worker], rounds: int, target: float) -> None:
-    turns = [(worker.contender.name, worker, job) for worker in workers]
+def slowdown(job: str, workers: list[Worker], length: float) -> None:
+    title, seconds_between, seconds_within = STEPS[job]
+    bare, figures = between(turns_at(job, workers), length * seconds_between)
+    figures = {name: figure.times(1 / bare) for name, figure in figures.items()}
+    switches = list(SWITCHED_PARTS) if job in ("eager", "generate") else [parts.HOOKS]
+    for worker in workers:
+        if worker.contender.name == SWITCHED:
+            step, costs = parts.costs(worker, job, switches, length * seconds_within)
+            figures |= {SWITCHED_PARTS[part]: cost.times(1 / step) for part, cost in costs.items()}
     if job == "eager":
-        turns += [
-            (HISTORY, worker, f"{job}-{HISTORY}") for name, worker, _ in turns if name == BARE
-        ]
-    bare, figures = take_turns(turns, rounds)
-    print_row(f"{job}: {title}, bare {bare * 1e3:.2f} ms", "%", scaled(figures, 100 / bare), target)
+        figures[HISTORY] = history(workers, length)
+    print_row(f"{job}: {title}, bare {bare * 1e3:.3g} ms", "%", figures, 100)
 
 
-def startup(contenders: list[Contender], command: list[str], folder: Path, rounds: int) -> None:
+def history(workers: list[Worker], seconds: float) -> Figure:
+    worker = next(worker for worker in workers if worker.contender.name == BARE)
+    turns = {job: partial(worker.do, job) for job in ["eager-history", "eager"]}
+    with_it, without_it = within(turns, seconds).values()
+    return Figure.difference(with_it, without_it).times(1 / median(without_it))
+
+
+def per_launch(title: str, job: str, workers: list[Worker], seconds: float) -> None:
+    turns = turns_at(job, workers)
+    turns += [(FLOOR, worker, f"{job}-floor") for name, worker, _ in turns if name == BARE]
+    bare, figures = between(turns, seconds)
+    print_row(f"{job}: {title}, bare {bare * 1e6:.2f} µs", "µs", figures, 1e6)
+
+
+def drops(workers: list[Worker], seconds: float) -> None:
+    """Ends the workers that it uses, since cuwhy tells of drops in its last line."""
+    print("drops: empty launches from 8 threads, as fast as the driver takes them")
+    recorded = {worker.contender.name: worker for worker in workers if worker.contender.is_cuwhy}
+    recorded.pop(TIMING, None)
+    for name, worker in recorded.items():
+        start = time.perf_counter()
+        jobs = len([worker.do("threads") for _ in rounds(seconds)])
+        rate = jobs * THREADED_LAUNCHES / (time.perf_counter() - start)
+        end_all([worker])
+        dropped = count.records_dropped(worker.stderr())
+        print(f"  {dropped:,} records dropped at {rate:,.0f} launches a second: {name}", flush=True)
+
+
+def startup(contenders: list[Contender], command: list[str], folder: Path, seconds: float) -> None:
     first_kernel: dict[str, list[float]] = {contender.name: [] for contender in contenders}
     whole: dict[str, list[float]] = {contender.name: [] for contender in contenders}
     order = contenders.copy()
-    for _ in range(rounds):
+    for _ in rounds(seconds):
         SHUFFLE(order)
         for contender in order:
             start = time.perf_counter()
@@ -116,33 +102,43 @@ def startup(contenders: list[Contender], command: list[str], folder: Path, round
             first_kernel[contender.name].append(1e3 * (time.perf_counter() - start))
             worker.wait_until_ended()
             whole[contender.name].append(1e3 * (time.perf_counter() - start))
-    for end, times, target in [("first kernel's end", first_kernel, 50), ("exit", whole, None)]:
+    for end, times in [("first kernel's end", first_kernel), ("exit", whole)]:
         bare = times.pop(BARE)
         figures = {name: Figure.of(samples, bare) for name, samples in times.items()}
-        print_row(f"startup: to the {end}, bare {mean(bare):.0f} ms", "ms", figures, target)
+        print_row(f"startup: to the {end}, bare {mean(bare):.0f} ms", "ms", figures)
 
 
-def cpu(state: str, workers: list[Worker], job: str | None, target: float) -> None:
+def cpu(state: str, workers: list[Worker], job: str | None, seconds: float) -> None:
     """Busy workers have the GPU one after another. Idle ones are measured all at once."""
-    recorded = [worker for worker in workers if worker.contender.is_cuwhy]
+    recorded = [worker for _, worker, _ in turns_at("", workers) if worker.contender.is_cuwhy]
     shares = defaultdict(list)
     time.sleep(0 if job else 0.5)
     for group in [[worker] for worker in recorded] if job else [recorded]:
         before, start = [worker.recording_cpu_seconds() for worker in group], time.perf_counter()
-        while job and time.perf_counter() - start < CPU_WINDOW_SECONDS / 2:
+        while job and time.perf_counter() - start < seconds:
             group[0].do(job)
-        time.sleep(0 if job else CPU_WINDOW_SECONDS)
+        time.sleep(0 if job else seconds)
         window = time.perf_counter() - start
         for worker, used in zip(group, before, strict=True):
-            share = (worker.recording_cpu_seconds() - used) / window
-            shares[worker.contender.name].append(100 * share)
+            shares[worker.contender.name].append((worker.recording_cpu_seconds() - used) / window)
     figures = {name: Figure.of(samples) for name, samples in shares.items()}
-    print_row(f"cpu: watcher and supervisor {state}, share of a core", "%", figures, target)
+    print_row(f"cpu: watcher and supervisor {state}, share of a core", "%", figures, 100)
 
 
-def attempt(measure: Callable[[], None]) -> bool:
+def counts(contenders: list[Contender], peer: Path, folder: Path) -> None:
+    with ThreadPoolExecutor() as pool:
+        lines = [pool.submit(count.alone, peer, folder / BARE)]
+        for name, path in [(each.name, each.prefix[0]) for each in contenders if each.is_cuwhy]:
+            lines.append(pool.submit(count.together, name, path, peer, folder / name))
+    print(*(line.result() for line in lines), sep="\n", flush=True)
+
+
+def attempt(measure: Callable[[], None], workers: list[Worker]) -> bool:
     """A row that cannot be measured does not cost the others."""
     try:
+        for worker in workers:
+            if not worker.pid:
+                raise RuntimeError(f"{worker.contender.name} did not start:\n{worker.stderr()}")
         measure()
     except (RuntimeError, OSError, subprocess.SubprocessError) as error:
         print(f"not measured: {error}", flush=True)
@@ -151,72 +147,64 @@ def attempt(measure: Callable[[], None]) -> bool:
 
 
 def measure_all(options: argparse.Namespace, folder: Path, started: list[Worker]) -> bool:
-    rows, rounds = set(options.only), options.rounds
-    pool = ThreadPoolExecutor(len(options.cuwhy) + 2)
-    launches = pool.submit(toolkit.build_launches, folder)
-    peer = toolkit.build_cupti_peer(folder)
-    contenders = [Contender(BARE), Contender(CUPTI, env={"CUDA_INJECTION64_PATH": str(peer)})]
-    counts = [pool.submit(count.alone, peer, folder / BARE)] if "count" in rows else []
+    rows, length = set(options.only), options.length
+    launches = ThreadPoolExecutor().submit(toolkit.build_launches, folder)
+    kinds = [Contender(BARE)]
     for number, path in enumerate(options.cuwhy, 1):
         name = f"cuwhy-{number}" if len(options.cuwhy) > 1 else "cuwhy"
         print(f"{name} is {path}")
-        contenders.append(Contender(name, [path, "run", "--"]))
-        if "count" in rows:
-            counts.append(pool.submit(count.together, name, path, peer, folder / name))
-    print(f"{CUPTI} is its driver callbacks and kernel records, with empty handlers")
-    print(f"{HISTORY} is PyTorch's _record_memory_history with Python stacks, in a bare process")
-    print(f"{FLOOR} is a bare launch and an untimed event\n", flush=True)
+        kinds.append(Contender(name, [path, "run", "--"]))
+    print(f"{CUPTI} is its driver callbacks and kernel records, with empty handlers\n", flush=True)
+    peer = toolkit.build_cupti_peer(folder)
+    cupti = Contender(CUPTI, env={"CUDA_INJECTION64_PATH": str(peer)})
+    compared = [*kinds * options.processes, cupti, cupti]
+    switched = [Contender(SWITCHED, [options.switchable, "run", "--"])] * bool(options.switchable)
 
-    def start(kinds: list[Contender], command: list[str]) -> list[Worker]:
-        workers = [Worker(each, command, folder) for each in kinds * options.processes]
+    def start(contenders: list[Contender], command: list[str], is_wanted: bool) -> list[Worker]:
+        workers = [Worker(each, command, folder) for each in contenders if is_wanted]
         started.extend(workers)
         return workers
 
-    script = [sys.executable, str(toolkit.HERE / "transformer.py")]
-    torch = start(contenders, script) if rows & set(TORCH_ROWS) else []
+    jobs = [job for job in parts.TORCH_JOBS if job in rows]
+    torch = start(compared + switched, parts.python_worker(jobs), bool(jobs) or "cpu" in rows)
+    jax = start(compared + switched, parts.python_worker(["jax"]), "jax" in rows)
     program = [str(launches.result())]
-    native = start(contenders, program) if rows & set(NATIVE_ROWS) else []
-    with_timing = Contender(TIMING, [options.cuwhy[0], "run", TIMING, "--"])
-    all_native = native + (start([with_timing], program) if "launch" in rows else [])
+    native = start(compared, program, bool(rows & NATIVE_ROWS))
+    with_timing = Contender(TIMING, [options.cuwhy[0], "run", "--timing", "--"])
+    timed = native + start([with_timing] * 2, program, "timing" in rows)
     for worker in started:
-        worker.wait_until_ready()
-    complete = [attempt(partial(print_result, result)) for result in counts]
+        attempt(worker.wait_until_ready, [])
+    for worker in torch + jax:
+        attempt(worker.pin, [worker])
 
-    table: list[tuple[str, Callable[[], None]]] = [
-        ("launch", lambda: per_launch("an empty kernel", "launch", all_native, rounds, 1 / 3)),
-        ("threads", lambda: per_launch("the same from 8 threads", "threads", native, rounds, 1)),
-        ("graph", lambda: slowdown("a replay of 200 nodes", "graph", native, rounds, 1)),
-        ("train", lambda: slowdown("a step bound by the GPU", "train", torch, rounds, 0.5)),
-        ("eager", lambda: slowdown("a step bound by launches", "eager", torch, rounds, 4)),
-        ("startup", lambda: startup(contenders, program, folder, max(2, rounds // 2))),
-        ("cpu", lambda: cpu("when idle", native, None, 0.5)),
-        ("cpu", lambda: cpu("under empty launches", native, "launch", 5)),
+    table: list[tuple[str, list[Worker], Callable[[], None]]] = [
+        ("eager", torch, lambda: slowdown("eager", torch, length)),
+        ("generate", torch, lambda: slowdown("generate", torch, length)),
+        ("jax", jax, lambda: slowdown("jax", jax, length)),
+        ("train", torch, lambda: slowdown("train", torch, length)),
+        ("launch", native, lambda: per_launch("an empty kernel", "launch", native, 2 * length)),
+        ("timing", timed, lambda: per_launch("with --timing", "launch", timed, 2 * length)),
+        ("threads", native, lambda: per_launch("from 8 threads", "threads", native, 2 * length)),
+        ("graph", native, lambda: slowdown("graph", native, length)),
+        ("cpu", torch, lambda: cpu("under training steps", torch, "train", 0.75 * length)),
+        ("idle", native, lambda: cpu("when idle", native, None, 1.5 * length)),
+        ("drops", native, lambda: drops(native, 2 * length)),
+        ("startup", [], lambda: startup([*kinds, cupti], program, folder, 8 * length)),
+        ("count", [], lambda: counts(kinds, peer, folder)),
     ]
-    if torch:
-        table.append(("cpu", lambda: cpu("under training steps", torch, "train", 5)))
-    complete += [attempt(measure) for row, measure in table if row in rows]
-    return all(complete)
-
-
-def print_result(result: Future[str]) -> None:
-    print(result.result(), flush=True)
-
-
-def program_path(text: str) -> str:
-    if found := shutil.which(text):
-        return str(Path(found).resolve())
-    raise argparse.ArgumentTypeError(f"{text} is not a program")
+    return all([attempt(measure, workers) for row, workers, measure in table if row in rows])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cuwhy", nargs="+", action="extend", required=True, type=program_path)
-    parser.add_argument("--only", nargs="+", choices=ROWS, default=ROWS, metavar="|".join(ROWS))
-    parser.add_argument("--rounds", type=int, default=12)
-    parser.add_argument("--processes", type=int, default=3, help="of each kind")
+    parser.add_argument("--switchable", type=program_path, help="built with --features ablation")
+    parser.add_argument("--only", nargs="+", choices=ROWS + OTHER_ROWS, default=ROWS)
+    parser.add_argument("--length", type=float, default=1, help="multiplies each row's time")
+    parser.add_argument("--processes", type=int, default=3, help="bare, and of each cuwhy")
     options = parser.parse_args()
-    if options.rounds < 1 or options.processes < 2:
-        parser.error("noise needs at least one round and two processes")
+    if options.processes < 2:
+        parser.error("noise needs at least two processes")
 
     start = time.perf_counter()
     workers: list[Worker] = []

@@ -1,5 +1,9 @@
-"""A worker that trains a transformer: a large one, and one that is bound by its launches."""
+"""A worker that trains a transformer: a large one, and one that is bound by its launches.
 
+With the argument `generate`, it also has that job.
+"""
+
+import sys
 from collections.abc import Callable
 
 import torch
@@ -53,6 +57,11 @@ def main() -> None:
         "eager": (with_history(small, False), 8),
         "eager-history": (with_history(small, True), 8),
     }
+    if "generate" in sys.argv:
+        # Importing transformers takes seconds.
+        from generate import generator
+
+        jobs["generate"] = (with_history(generator(), False), 4)
     serve(jobs, torch.cuda.synchronize)
 
 

@@ -1,7 +1,10 @@
 """Programs that stay alive and warm, and do a short timed job whenever they are told to."""
 
+import argparse
+import contextlib
 import os
 import select
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -31,6 +34,7 @@ class Worker:
 
     def __init__(self, contender: Contender, command: list[str], folder: Path) -> None:
         self.contender = contender
+        self.folder = folder
         self.pid = 0
         self.log = tempfile.TemporaryFile("w+", errors="replace")
         self.process = subprocess.Popen(
@@ -54,11 +58,28 @@ class Worker:
             raise RuntimeError(f"{self.contender.name} said {line!r}:\n{self.stderr()}") from None
 
     def wait_until_ready(self) -> None:
-        self.pid = int(self.answer())
+        pid = int(self.answer())
         # A tool that failed to load would look free.
         for library in self.contender.env.values():
-            if library not in Path(f"/proc/{self.pid}/maps").read_text():
+            if library not in Path(f"/proc/{pid}/maps").read_text():
                 raise RuntimeError(f"the driver did not load {library}")
+        self.pid = pid
+
+    def pin(self) -> None:
+        """Every worker launches from the same core. All else of it keeps off that and its sibling.
+
+        Autograd's thread shares the core, since the main thread waits while it runs.
+        """
+        allowed = os.sched_getaffinity(0)
+        core = max(allowed)
+        others = {cpu for cpu in allowed if siblings(cpu) != siblings(core)} or allowed
+        for pid in {self.pid, self.process.pid}:
+            for thread in Path(f"/proc/{pid}/task").iterdir():
+                # A thread may end meanwhile.
+                with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                    tid, name = int(thread.name), (thread / "comm").read_text()
+                    launches = tid == self.pid or name.startswith("pt_autograd")
+                    os.sched_setaffinity(tid, {core} if launches else others)
 
     def do(self, job: str) -> float:
         assert self.process.stdin
@@ -88,6 +109,18 @@ class Worker:
         killer.start()
         self.process.wait()
         killer.cancel()
+
+
+def siblings(cpu: int) -> str:
+    """The processors that share a core with this one. A sandbox may not tell."""
+    path = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+    return path.read_text() if path.exists() else str(cpu)
+
+
+def program_path(text: str) -> str:
+    if found := shutil.which(text):
+        return str(Path(found).resolve())
+    raise argparse.ArgumentTypeError(f"{text} is not a program")
 
 
 def end_all(workers: list[Worker]) -> None:

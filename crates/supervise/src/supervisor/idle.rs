@@ -40,6 +40,10 @@ impl Supervisor {
         {
             return;
         }
+        // The switch of `bench/parts.py`.
+        if cfg!(feature = "ablation") && std::path::Path::new("without-sampling").exists() {
+            return;
+        }
         let mut waits = followed.waits();
         waits.retain(|wait| wait.goes_on_at(began_ns));
         let is_busy = followed.has_unfinished_work() || !waits.is_empty();
