@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 import transformers
 
-TOKENS = 2
+TOKENS = 4
 
 
 def generator() -> Callable[[], None]:

@@ -27,15 +27,16 @@ OTHER_ROWS = ["threads", "timing", "startup", "idle", "count"]
 NATIVE_ROWS = {"launch", "graph", "drops", "threads", "timing", "idle"}
 CUPTI, FLOOR, TIMING = "CUPTI", "an untimed event after each, in a bare process", "cuwhy --timing"
 SWITCHED = "cuwhy, switched on and off in one process"
-SWITCHED_PARTS = {parts.HOOKS: SWITCHED, "allocator": "  of which following PyTorch's allocator"}
+SWITCHED_PARTS = {part: f"  of which {words}" for part, words in parts.PARTS.items()}
+SWITCHED_PARTS[parts.HOOKS] = SWITCHED
 HISTORY = "_record_memory_history with Python stacks, switched in a bare process"
-# Each step's title, and its seconds between processes and within one.
+# Each step's title, its seconds between processes and within one, and the parts that are switched.
 STEPS = {
-    "eager": ("a small eager transformer, bound by launches", 5, 8),
-    "generate": ("generate() on a small Llama", 4, 6),
-    "jax": ("a JAX loop of small steps", 2, 2),
-    "train": ("a training step, bound by the GPU", 4, 3),
-    "graph": ("a replay of a 200-node graph", 1, 0),
+    "eager": ("a small eager transformer, bound by launches", 4, 14, parts.USUAL),
+    "generate": ("generate() on a small Llama", 3, 6, [parts.HOOKS, "allocator"]),
+    "jax": ("a JAX loop of small steps", 2, 2, [parts.HOOKS]),
+    "train": ("a training step, bound by the GPU", 3, 3, [parts.HOOKS]),
+    "graph": ("a replay of a 200-node graph", 1, 0, []),
 }
 # launches.cu makes so many in each `threads` job.
 THREADED_LAUNCHES = 4200
@@ -47,10 +48,9 @@ def turns_at(job: str, workers: list[Worker]) -> list[tuple[str, Worker, str]]:
 
 
 def slowdown(job: str, workers: list[Worker], length: float) -> None:
-    title, seconds_between, seconds_within = STEPS[job]
+    title, seconds_between, seconds_within, switches = STEPS[job]
     bare, figures = between(turns_at(job, workers), length * seconds_between)
     figures = {name: figure.times(1 / bare) for name, figure in figures.items()}
-    switches = list(SWITCHED_PARTS) if job in ("eager", "generate") else [parts.HOOKS]
     for worker in workers:
         if worker.contender.name == SWITCHED:
             step, costs = parts.costs(worker, job, switches, length * seconds_within)

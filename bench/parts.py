@@ -26,6 +26,8 @@ PARTS = {
     "allocator": "following PyTorch's allocator",
     SAMPLING: "sampling stacks, which --out and --profile do",
 }
+# Those that are on under the default flags.
+USUAL = [part for part in PARTS if part != SAMPLING]
 TORCH_JOBS = ["eager", "generate", "train"]
 JOBS = [*TORCH_JOBS, "jax", "launch"]
 
@@ -65,8 +67,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cuwhy", required=True, type=program_path)
     parser.add_argument("--only", nargs="+", choices=JOBS, default=JOBS)
-    usual = [part for part in PARTS if part != SAMPLING]
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=usual)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=USUAL)
     parser.add_argument("--seconds", type=float, default=15, help="for each job")
     options = parser.parse_args()
 

@@ -61,7 +61,7 @@ def main() -> None:
         # Importing transformers takes seconds.
         from generate import generator
 
-        jobs["generate"] = (with_history(generator(), False), 4)
+        jobs["generate"] = (with_history(generator(), False), 2)
     serve(jobs, torch.cuda.synchronize)
 
 

@@ -11,7 +11,10 @@ guarded() { "$bin/cuwhy-cases" --gpu --cuwhy "$cuwhy" --out "$out/guarded" --bin
 tools() { mkdir -p "$out/tools" && python3 cases/tools.py "$cuwhy" "$out/tools"; }
 installed() { python3 cases/installed.py "$cuwhy" "$out/installed"; }
 profiles() { python3 bench/profiles.py "$cuwhy" "$out/profiles"; }
-overhead() { python3 bench/overhead.py --cuwhy "$cuwhy"; }
+overhead() {
+    python3 bench/overhead.py --cuwhy "$cuwhy" &&
+        python3 bench/overhead.py --cuwhy "$cuwhy" --only threads timing startup idle count
+}
 ddp() { python3 bench/ddp.py --cuwhy "$cuwhy"; }
 guard() { python3 bench/guard.py --cuwhy "$cuwhy"; }
 demos() {
