@@ -100,6 +100,9 @@ impl DeviceTracker {
         if !self.is_started {
             return Err(not_started());
         }
+        // The upload takes longest, so the rest is queued while it runs.
+        self.plan.check_size(frame)?;
+        job.upload(frame)?;
         let count = self.last.points.len();
         self.next.points.reset(count);
         job.copy(&self.last.points, &mut self.next.points)?;

@@ -212,7 +212,8 @@ impl Tracker {
         }
         let frame = frame.clone();
         let shares = self.crew.run("start tracking", move |job, share| {
-            share.stage_frame(job, &frame)
+            share.stage_frame(job, &frame)?;
+            job.upload(share.staged_points())
         })?;
         shares.into_iter().for_each(|mut share| share.commit());
         Ok(self.points.insert(points.iter().map(Point::at).collect()))
