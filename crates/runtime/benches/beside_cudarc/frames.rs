@@ -108,6 +108,16 @@ impl ByHand {
         Ok(self.streams.iter().try_for_each(|it| it.synchronize())?)
     }
 
+    /// Copies all frames up and down at once, with nothing to order the two directions.
+    fn both_ways(&mut self) -> Outcome {
+        for index in 0..FRAMES {
+            // The two directions use different buffers of a slot.
+            self.queue(UPLOAD, index % IN_FLIGHT)?;
+            self.queue(DOWNLOAD, index % IN_FLIGHT)?;
+        }
+        Ok(self.streams.iter().try_for_each(|it| it.synchronize())?)
+    }
+
     fn queue(&mut self, stage: usize, slot: usize) -> Outcome {
         let (stream, Slot { host, device, .. }) = (&self.streams[stage], &mut self.slots[slot]);
         let Frame { up, down, stall_ms } = self.frame;
@@ -117,7 +127,7 @@ impl ByHand {
             block_dim: (256, 1, 1),
             shared_mem_bytes: 0,
         };
-        // SAFETY: the sizes are the buffers' own, and the slot's last frame has left it.
+        // SAFETY: the sizes are the buffers' own, and the host never touches their contents.
         unsafe {
             match stage {
                 UPLOAD => result::memcpy_htod_async(
@@ -201,13 +211,15 @@ pub fn frames(device: &Device) -> Outcome {
                 &mut || stages(&[UPLOAD]),
                 &mut || stages(&[KERNEL]),
                 &mut || stages(&[DOWNLOAD]),
+                &mut || seconds(|| by_hand.borrow_mut().both_ways()),
             ],
         )?;
-        let [ours, plain, upload, kernel, download] = times.map(|it| it * 1e6 / FRAMES as f64);
+        let [ours, plain, upload, kernel, download, bus] = times.map(|it| it * 1e6 / FRAMES as f64);
         let slowest = upload.max(kernel).max(download);
         println!(
             "frames as separate jobs, {what}: {ours:.0} µs each, cudarc {plain:.0} µs; stages alone \
-             {upload:.0}, {kernel:.0} and {download:.0} µs: {:.3} of the slowest one's rate (target 0.9)",
+             {upload:.0}, {kernel:.0} and {download:.0} µs: {:.3} of the slowest one's rate (target 0.9); \
+             bare copies both ways at once {bus:.0} µs",
             slowest / ours
         );
     }
