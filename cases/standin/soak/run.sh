@@ -1,9 +1,9 @@
 #!/bin/sh
-# Shows that memory stays flat under `cuwhy run`. Usage: run.sh [--tensors] [COUNT].
-# It makes that many driver calls or tensors, 100 million by default.
+# Shows the supervisor's memory and CPU time. Usage: run.sh [--tensors | --training] [COUNT].
+# It makes 100 million driver calls, 100 million tensors, or a million launches at training's pace.
 set -eu
 program=soak
-if [ "${1:-}" = --tensors ]; then program=tensors && shift; fi
+case "${1:-}" in --tensors | --training) program=${1#--} && shift ;; esac
 cd "$(dirname "$0")/../../.."
 driver=$(cargo run --quiet --release -p cuwhy-standin)
 work=$(mktemp -d)

@@ -59,6 +59,8 @@ impl Ledger {
                 block: shape.block,
                 shared_bytes: shape.shared_bytes,
             };
+            arguments = self.queues.spare_arguments.pop().unwrap_or_default();
+            arguments.clear();
             let words = <[ring::Argument]>::ref_from_bytes(rest).unwrap_or_default();
             arguments.extend(words.iter().map(|word| Argument {
                 value: word.value,

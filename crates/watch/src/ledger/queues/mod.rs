@@ -11,7 +11,7 @@ pub use beside::Mark;
 use super::contexts::Context;
 use super::graphs::SharedGraph;
 use super::streams::Streams;
-use cuwhy_recording::{Call, Point, Stream, Work};
+use cuwhy_recording::{Argument, Call, Point, Stream, Work};
 use cuwhy_ring::*;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
@@ -57,6 +57,8 @@ pub struct Queues {
     lately_finished: VecDeque<Item>,
     /// Work that has just been retired, for the caller to take.
     pub finished: Vec<Call>,
+    /// The buffers of retired launches, for new ones to reuse.
+    pub spare_arguments: Vec<Vec<Argument>>,
 }
 
 impl Item {

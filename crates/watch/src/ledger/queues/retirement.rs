@@ -6,6 +6,8 @@ use cuwhy_ring::{ProgressRecord, TimingRecord};
 
 /// With dumps armed, faulting work seems to finish, so this much finished work is kept.
 const KEPT_FOR_DUMPS: usize = 4096;
+/// About as many launches as the driver queues.
+const MAX_SPARE: usize = 1024;
 
 impl Queues {
     pub fn timed(&mut self, timing: &TimingRecord) {
@@ -86,6 +88,10 @@ impl Queues {
                 self.finished.push(*call);
                 if self.dumps_armed {
                     self.lately_finished.push_back(item);
+                } else if self.spare_arguments.len() < MAX_SPARE
+                    && item.work.arguments.capacity() > 0
+                {
+                    self.spare_arguments.push(item.work.arguments);
                 }
             }
         }
