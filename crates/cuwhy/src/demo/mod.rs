@@ -23,7 +23,7 @@ enum Case {
     BadLaunch,
     /// One frame in two thousand comes late
     Stall,
-    /// A request that is larger than the GPU (always a recording)
+    /// A PyTorch loop that keeps its predictions until memory runs out (always a recording)
     Memory,
     /// A PyTorch loop that waits for its DataLoader (always a recording)
     Profile,

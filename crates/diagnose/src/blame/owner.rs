@@ -18,10 +18,20 @@ pub enum Owner {
 }
 
 fn package_owner(path: &str) -> Option<Owner> {
-    Some(match is_framework_package(package_of(path)?) {
-        true => Owner::Framework,
-        false => Owner::Installed,
-    })
+    // Cython's entries in a traceback have paths that begin at their package.
+    let compiled = || {
+        let (package, _) = path.split_once('/')?;
+        let is_cython = [".pyx", ".pxi", ".pxd"]
+            .iter()
+            .any(|end| path.ends_with(end));
+        (is_cython && !matches!(package, "" | "." | "..")).then_some(package)
+    };
+    Some(
+        match is_framework_package(package_of(path).or_else(compiled)?) {
+            true => Owner::Framework,
+            false => Owner::Installed,
+        },
+    )
 }
 
 pub fn owner(frame: &Frame) -> Owner {
@@ -94,6 +104,11 @@ mod tests {
             Owner::Platform
         );
         assert_eq!(owner_of("/home/me/torch/train.py"), Owner::User);
+        assert_eq!(owner_of("cupy/cuda/memory.pyx"), Owner::Framework);
+        assert_eq!(owner_of("pandas/_libs/index.pyx"), Owner::Installed);
+        for own in ["filter.pyx", "/home/me/cupy/filter.pyx", "cupy/train.py"] {
+            assert_eq!(owner_of(own), Owner::User);
+        }
     }
 
     #[test]

@@ -3,6 +3,7 @@
 //! A site's holdings also rise round after round within one pass of a model over its layers or its
 //! parameters. The two are told apart by the other sites that were at work meanwhile.
 
+use super::is_negligible;
 use super::lines::{Group, Origin, Origins};
 use crate::Finding;
 use crate::blame::Stack;
@@ -41,8 +42,9 @@ impl<'a> Growth<'a> {
         );
         let is_growing = |one: &&Holding| one.keeps_rising() && !is_one_pass(one, &stacks);
         let growing = holdings.sites.iter().filter(is_growing);
-        let lines = origins.group(growing, grown, |origin| origin.lines.first());
-        let rise = lines.first()?.sites[0].rise;
+        let mut lines = origins.group(growing, grown, |origin| origin.lines.first());
+        let (rise, most_bytes) = (lines.first()?.sites[0].rise, lines[0].bytes);
+        lines.retain(|line| !is_negligible(line.bytes, most_bytes));
         let sites = || lines.iter().flat_map(|line| &line.sites);
         let in_model = sites().filter(|one| Stack::at(process, one.site).has(Role::RunsModule));
         let steps = steps_of(process, lines[0].sites[0]);
@@ -72,16 +74,34 @@ impl<'a> Growth<'a> {
             .any(|line| line.origin.lines.first() == origin.lines.first())
     }
 
+    /// Whether a request is the next size of a buffer that grows by being replaced.
+    pub fn is_enlarged_by(&self, request: &Origin, bytes: u64) -> bool {
+        let first = &self.lines[0];
+        first.origin == request && bytes > first.sites[0].largest_bytes
+    }
+
+    /// Whether [`Growth::blame`] has said all that there is to say of this holder.
+    pub fn has_told_of(&self, holder: &Group) -> bool {
+        let held = self.held_bytes();
+        holder.origin.name() == self.origin().name()
+            && is_negligible(holder.bytes.abs_diff(held), held)
+    }
+
     /// Of the first line.
     pub fn bytes_per_step(&self) -> u64 {
         self.lines[0].bytes / self.steps
+    }
+
+    /// By the first line's growing sites.
+    fn held_bytes(&self) -> u64 {
+        let sites = self.lines[0].sites.iter();
+        sites.fold(0, |sum, one| sum.saturating_add(one.bytes))
     }
 
     /// Points the finding at the first line. Of what it said before, only its first label stays.
     pub fn blame(&self, finding: &mut Finding, process: &Process) {
         let (first, origin) = (&self.lines[0], self.origin());
         let (each, steps) = (bytes(self.bytes_per_step()), counted(self.steps, "step"));
-        let held = (first.sites.iter()).fold(0, |sum: u64, one| sum.saturating_add(one.bytes));
         let refused = std::mem::take(&mut finding.labels).into_iter().take(1);
         finding.evidence.clear();
         finding.blame_stack(
@@ -93,7 +113,7 @@ impl<'a> Growth<'a> {
         finding.say(format!(
             "what {} holds rose by {each} in each of {steps}, to {} in {}",
             origin.name(),
-            bytes(held),
+            bytes(self.held_bytes()),
             counted(first.blocks, "allocation")
         ));
         if let [_, others @ ..] = &self.lines[..]

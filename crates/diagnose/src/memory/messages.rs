@@ -41,6 +41,12 @@ pub fn read(message: &str) -> Option<Told> {
     })
 }
 
+/// XLA's name for the jitted function that wanted the memory, such as `jit_train_step`.
+pub fn jitted_function(message: &str) -> Option<&str> {
+    let (_, rest) = message.split_once("[executable_name='")?;
+    Some(rest.split_once("']")?.0)
+}
+
 /// The size that some text begins with, such as `: 1,024 bytes` or `1.50GiB`.
 fn size(text: &str) -> Option<u64> {
     let text = text.trim_start_matches([' ', ':', '\n']);

@@ -14,6 +14,11 @@ use crate::blame::Stack;
 use crate::frameworks::Role;
 use cuwhy_recording::{Holdings, Process};
 
+/// Whether a line's bytes are too small a part of all to be worth a mention.
+fn is_negligible(bytes: u64, all_bytes: u64) -> bool {
+    bytes < all_bytes / 100
+}
+
 /// Says what is missing, if most of the memory went to a pool that reports no blocks.
 pub fn hidden_pool(process: &Process, holdings: &Holdings) -> Option<String> {
     let in_pool =

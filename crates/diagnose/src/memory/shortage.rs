@@ -1,7 +1,8 @@
 //! Why a request was refused: growth, other processes, fragmentation, or else a peak.
 
 use super::growth::Growth;
-use super::lines::{Origin, Origins};
+use super::is_negligible;
+use super::lines::{Group, Origin, Origins};
 use crate::model::Verdict;
 use crate::neighbours::{memory_of_others, other_processes};
 use crate::words::{bytes, counted, some_of};
@@ -70,9 +71,18 @@ impl<'a> Shortage<'a> {
         let spare_bytes = holdings.spare_bytes();
         let is_fragmented = self.is_fragmented(scene);
         let others_bytes = self.taken_by_others(scene);
-        let (cause, because) = match growth {
-            Some(growth) if !is_fragmented || growth.bytes >= spare_bytes => {
+        // A buffer that is replaced by a larger one in each step leaves the free pieces itself.
+        let growth = growth.filter(|growth| {
+            !is_fragmented
+                || growth.bytes >= spare_bytes
+                || growth.is_enlarged_by(&origin, self.bytes)
+        });
+        let (cause, because) = match &growth {
+            Some(growth) => {
                 growth.blame(finding, process);
+                if is_fragmented {
+                    self.say_pieces(finding);
+                }
                 finding.sure_if(growth.is_sure);
                 (
                     Cause::Growth,
@@ -101,7 +111,15 @@ impl<'a> Shortage<'a> {
             }
         };
         self.say_room(scene, finding);
-        for holder in origins.holders(&holdings.sites).iter().take(MAX_HOLDERS) {
+        let holders = origins
+            .holders(&holdings.sites)
+            .into_iter()
+            .take(MAX_HOLDERS);
+        let is_news = |holder: &Group| {
+            !is_negligible(holder.bytes, holdings.bytes)
+                && growth.as_ref().is_none_or(|one| !one.has_told_of(holder))
+        };
+        for holder in holders.filter(is_news) {
             let (name, size) = (holder.origin.name(), bytes(holder.bytes));
             finding.say(format!(
                 "{name} holds {size}, in {}",
@@ -153,11 +171,12 @@ impl<'a> Shortage<'a> {
             .map(unexplained);
         let listed = memory_of_others(scene.run, &card.uuid, self.at_ns, (scene.process.pid, ours));
         let others = by_subtraction.or(listed).unwrap_or(0);
-        let would_fit = ours.saturating_add(self.bytes) <= card.memory_bytes;
-        match would_fit && others >= card.memory_bytes / LEAST_OF_OTHERS {
-            true => others,
-            false => 0,
+        let least = card.memory_bytes / LEAST_OF_OTHERS;
+        if ours.saturating_add(self.bytes) > card.memory_bytes || others < least {
+            return 0;
         }
+        // The subtraction also counts our own context, and the list does not.
+        (listed.filter(|listed| (least..others).contains(listed))).unwrap_or(others)
     }
 
     /// What the process could still have taken from the driver, where that is known.
@@ -174,11 +193,7 @@ impl<'a> Shortage<'a> {
                         pool.allocated
                     }
                 };
-                let pool = self.holdings.pool.map(taken);
-                Some(
-                    self.limit_bytes?
-                        .saturating_sub(pool.unwrap_or(self.holdings.bytes)),
-                )
+                Some(self.limit_bytes?.saturating_sub(taken(self.holdings.pool?)))
             }
         }
         .filter(|&room| room < self.bytes)
@@ -190,21 +205,27 @@ impl<'a> Shortage<'a> {
         self.fragments.is_some() && would_fit && spare > reserved / LEAST_FRAGMENTED
     }
 
+    fn say_pieces(&self, finding: &mut Finding) {
+        if let Some(fragments) = self.fragments {
+            finding.say(format!(
+                "{} is free in {} of at most {}",
+                bytes(self.holdings.spare_bytes()),
+                counted(fragments.pieces, "piece"),
+                bytes(fragments.largest_bytes)
+            ));
+        }
+    }
+
     fn say_fragments(&self, finding: &mut Finding, origins: &Origins) {
         let Some(fragments) = self.fragments else {
             return;
         };
-        finding.say(format!(
-            "{} is free in {} of at most {}",
-            bytes(self.holdings.spare_bytes()),
-            counted(fragments.pieces, "piece"),
-            bytes(fragments.largest_bytes)
-        ));
+        self.say_pieces(finding);
         let pins = Vec::from_iter(fragments.pins.iter().map(Holding::from));
         let pins = origins.holders(&pins);
         let named = pins.iter().map(|pin| {
             let (blocks, size) = (counted(pin.blocks, "block"), bytes(pin.bytes));
-            format!("{blocks} from {}, of {size} in all", pin.origin.name())
+            format!("{size} in {blocks} from {}", pin.origin.name())
         });
         if let Some(first) = pins.first() {
             finding.say(format!(

@@ -45,6 +45,10 @@ pub(super) fn explain(scene: Scene, failure: &Failure) -> Option<Verdict> {
         Kind::Alloc | Kind::OpaqueAlloc => with_cause(scene, failure, finding),
         _ => finding.into(),
     };
+    if process.symbols.api(call.api) == "cuMemAllocFromPoolAsync" {
+        (verdict.finding)
+            .say("the request went to a pool that the program chose, which may have a `maxSize`");
+    }
     if let Some(smaller) = smaller.filter(|_| failure.retried_at_once) {
         let size = bytes(smaller.size);
         (verdict.finding).say(format!("the next request, for {size}, succeeded"));

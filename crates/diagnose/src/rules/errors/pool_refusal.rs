@@ -128,6 +128,10 @@ fn raised(scene: Scene, exception: &UncaughtException, told: &Told) -> Verdict {
     let finding = &mut verdict.finding;
     finding.evidence.extend(hidden_pool(process, &holdings));
     if is_hidden {
+        let function = messages::jitted_function(&exception.message);
+        finding.evidence.extend(function.map(|name| {
+            format!("the request was for `{name}`; JAX may raise the error later, where its result is read")
+        }));
         finding.sure_if(false);
         finding.help += "; XLA_PYTHON_CLIENT_MEM_FRACTION sets the size of JAX's pool";
     }
