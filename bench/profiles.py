@@ -109,7 +109,8 @@ def all_jobs() -> list[Job]:
             if job.name == "idle-jax-allocator":
                 job.env["XLA_PYTHON_CLIENT_ALLOCATOR"] = "platform"
             jobs.append(job)
-    jobs += [Job(f"equal-{run}", "torch_loop.py", "none", 0.6) for run in range(EQUAL_RUNS)]
+    for variant, run in itertools.product(("none", "launch-bound"), range(EQUAL_RUNS)):
+        jobs.append(Job(f"equal-{variant}-{run}", "torch_loop.py", variant, 0.6))
     jobs += [Job(f"slower-{how}", "torch_loop.py", how, 1) for how in ("fp32", "input", "sync")]
     for name, run in itertools.product([*COMPILATIONS, "cache_flushes"], range(5)):
         jobs.append(Job(f"stall-{name}-{run}", "compilations.py", name))
@@ -182,7 +183,7 @@ def diff(cuwhy: str, before: Path, after: Path) -> Any:  # noqa: ANN401
 
 
 def judge_slower(job: Job, cuwhy: str) -> tuple[bool, str]:
-    change = diff(cuwhy, job.folder.with_name("equal-0"), job.folder)
+    change = diff(cuwhy, job.folder.with_name("equal-none-0"), job.folder)
     first = change["parts"][0]
     is_right = first["cause"] == job.variant and job.is_at(first["location"], job.variant)
     is_right = first["cause"] is None if job.variant == "fp32" else is_right
@@ -191,7 +192,7 @@ def judge_slower(job: Job, cuwhy: str) -> tuple[bool, str]:
 
 
 def judge_equal(job: Job, cuwhy: str) -> tuple[bool, str]:
-    runs = [job.folder.with_name(f"equal-{run}") for run in range(EQUAL_RUNS)]
+    runs = [job.folder.with_name(f"equal-{job.variant}-{run}") for run in range(EQUAL_RUNS)]
     changes = [diff(cuwhy, *pair) for pair in list(itertools.combinations(runs, 2))[:PAIRS]]
     quiet = sum(change["verdict"] == "within-noise" for change in changes)
     largest = max(abs(change["change"]) for change in changes)
@@ -232,7 +233,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         run(jobs, options.cuwhy, options.out.resolve(), Path(scratch))
     # The first of the equal runs stands for them all.
-    jobs = [job for job in jobs if job.name == "equal-0" or not job.name.startswith("equal")]
+    jobs = [job for job in jobs if job.name.endswith("-0") or not job.name.startswith("equal")]
     with ThreadPoolExecutor() as pool:
         verdicts = list(pool.map(lambda job: judge(job, options.cuwhy), jobs))
     for job, (holds, words) in zip(jobs, verdicts, strict=True):

@@ -54,6 +54,6 @@ def train(step, state):
 batches = queue.Queue(2)
 threading.Thread(target=produce, daemon=True).start()
 small, large = (jax.device_put(numpy.zeros(size, "float32")) for size in (128, 1 << 22))
-state = train(-1, jax.numpy.full((8192, 8192), 0.5, "bfloat16"))
+state = train(-1, jax.numpy.full((2048, 2048), 0.5, "bfloat16"))
 for step in steps(float(sys.argv[2])):
     state = train(step, state)

@@ -7,8 +7,13 @@ use cuwhy_recording::Recording;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-/// Equal runs differ by about this share even where each is steady: clocks and memory layout vary.
-const LEAST_NOISE: f64 = 0.02;
+/// Equal runs differ by this share even where each is long and steady.
+const MIN_NOISE: f64 = 0.02;
+/// A GPU's clock takes seconds to settle under load. Equal loops of a second differ by this share,
+/// and longer ones by less.
+const CLOCK_NOISE: f64 = 0.05;
+/// The host's speed differs between equal processes, by their cores and memory layout.
+const HOST_NOISE: f64 = 0.08;
 /// A part of a change is listed if it is this share of the step or more.
 const SMALLEST_PART: f64 = 0.01;
 
@@ -147,9 +152,7 @@ impl Diff {
     }
 
     fn explain(&mut self, old: &Profile, new: &Profile, (old_step, new_step): (f64, f64)) {
-        // Two runs are taken to differ as much as two parts of one run do.
-        let spread = |side: &Profile| side.step_spread_seconds.unwrap_or(0.0);
-        let noise = (spread(old).hypot(spread(new)) / old_step).max(LEAST_NOISE);
+        let noise = noise(old, new, old_step);
         let change = new_step / old_step - 1.0;
         (self.change, self.noise) = (Some(change), Some(noise));
         self.verdict = match change {
@@ -170,6 +173,18 @@ impl Diff {
             list.sort_by(|a, b| along(b).total_cmp(&along(a)));
         }
     }
+}
+
+/// The largest change that equal runs could show, as a share of `old_step`.
+fn noise(old: &Profile, new: &Profile, old_step: f64) -> f64 {
+    // Two runs differ at least as much as two parts of one run do.
+    let spread = |side: &Profile| side.step_spread_seconds.unwrap_or(0.0) / old_step;
+    let seconds = (old.steps.unwrap_or(0) as f64 * old_step).max(0.25);
+    let clock = CLOCK_NOISE / seconds.sqrt() * old.busy_share.unwrap_or(0.0);
+    let on_host = (old.idle.iter()).filter(|idle| idle.cause != Cause::Input);
+    let host = HOST_NOISE * on_host.map(|idle| idle.share).sum::<f64>();
+    let parts = [spread(old), spread(new), clock, host];
+    parts.into_iter().fold(0.0, f64::hypot).max(MIN_NOISE)
 }
 
 /// Why two profiles are not of one program on one kind of GPU.

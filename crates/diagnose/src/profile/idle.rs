@@ -42,8 +42,8 @@ struct Part {
 pub fn by_cause(books: &Books) -> Vec<Idle> {
     let process = books.process;
     let waits = (books.intervals.iter()).filter(|one| one.is_inside && is_wait(one.call.kind));
-    let waits: BTreeMap<u64, &IntervalTotal> = waits.map(|&one| (one.call.site, one)).collect();
-    let split = |interval: &&IntervalTotal| split(process, interval, &waits);
+    let waits: BTreeMap<u64, &IntervalTotal> = waits.map(|one| (one.call.site, one)).collect();
+    let split = |interval: &IntervalTotal| split(process, interval, &waits);
     let mut parts = Vec::from_iter(books.intervals.iter().flat_map(split));
     charge_waits(books, &waits, &mut parts);
     // The parts share out the idle time, of which the samples' noise may give them more or less.

@@ -7,12 +7,12 @@
 //! Both matter only for kernels of a few microseconds. Neither can be seen in the run itself, so
 //! each has a range, which goes into the stated error.
 
+use crate::totals::AGE_OF_BEGUN_WORK;
 use cuwhy_recording::{AGE_STEP_NS, WorkTotal};
 
-/// In steps of [`AGE_STEP_NS`]. On an H200, a wait returns 4.9 µs later than its lone kernel's own
-/// time would have it. The wait's return and the kernel's start-up take the rest of that.
-pub const LATENCY: usize = 3;
-pub const LATENCY_ERROR: usize = 2;
+/// In steps of [`AGE_STEP_NS`]. On an H200, this gives the busy share that CUPTI measures.
+pub const LATENCY: usize = 1;
+pub const MAX_LATENCY: usize = 4;
 /// There, each further kernel in line adds 1.5 µs with its start-up.
 const GAP_NS: f64 = 1000.0;
 /// As a share of the gaps.
@@ -38,14 +38,15 @@ pub struct Gaps {
 impl Gaps {
     /// `overlap` is the mean number of streams that were busy at once.
     pub fn of<'a>(work: impl Iterator<Item = &'a WorkTotal>, overlap: f64) -> Gaps {
-        let (mut count, mut unhindered, mut ran_ns) = (0.0, 0.0, 0.0);
+        let (mut count, mut ran_ns, mut young_ns) = (0.0, 0.0, [0.0; AGE_OF_BEGUN_WORK]);
         for one in work {
             count += one.runs.count as f64;
-            // Work that had nothing to wait for spends this one step of its age at the head.
-            let at_head_ns = one.by_age_ns.get(LATENCY).copied().unwrap_or(0);
-            unhindered += at_head_ns as f64 / AGE_STEP_NS as f64;
             ran_ns += running_ns(one.runs.total_ns, &one.by_age_ns, LATENCY);
+            (young_ns.iter_mut().zip(&one.by_age_ns)).for_each(|(sum, &ns)| *sum += ns as f64);
         }
+        // Work that had nothing to wait for spends each early step of its age at the head. The
+        // watcher misses some of the first steps, and brief work never reaches the last.
+        let unhindered = young_ns.into_iter().fold(0.0, f64::max) / AGE_STEP_NS as f64;
         let gaps_ns = (GAP_NS * (count - unhindered)).clamp(0.0, MOST_IN_GAPS * ran_ns);
         Gaps {
             mean_ns: gaps_ns / f64::max(count, 1.0),

@@ -8,12 +8,13 @@ mod tests;
 mod work;
 
 use crate::blame::Stack;
+use crate::totals::join_intervals;
 use crate::words::{counted, work_at};
 use crate::{Location, Phase, Profile};
 use cuwhy_recording::{
     GpuTotals, IntervalTotal, MainLoop, Process, Recording, Run, Tally, Totals, WorkTotal,
 };
-use latency::{GAP_ERROR, Gaps, LATENCY, LATENCY_ERROR, running_ns};
+use latency::{GAP_ERROR, Gaps, LATENCY, MAX_LATENCY, running_ns};
 
 const NO_TOTALS: &str = "an older cuwhy made this recording, so it lacks the totals of steps, \
     busy time, idle time, kernels and memory; record the program again";
@@ -60,7 +61,7 @@ struct Books<'a> {
     gpu: &'a GpuTotals,
     /// The process's loop, if this GPU took part in it.
     main: Option<&'a MainLoop>,
-    intervals: Vec<&'a IntervalTotal>,
+    intervals: Vec<IntervalTotal>,
     work: Vec<&'a WorkTotal>,
     gaps: Gaps,
     /// The time that shares are of.
@@ -73,7 +74,7 @@ impl<'a> Books<'a> {
             (gpu.intervals.iter()).filter(|one| overlaps(main, one.first_ns, one.last_ns))
         };
         let main = (totals.main_loop.as_ref()).filter(|main| during(main).next().is_some());
-        let intervals = Vec::from_iter(main.into_iter().flat_map(during));
+        let intervals = join_intervals(main.into_iter().flat_map(during));
         let whole_ns: f64 = match main {
             Some(_) => intervals.iter().map(|one| one.time.total_ns as f64).sum(),
             None => gpu.last_ns.saturating_sub(gpu.first_ns) as f64,
@@ -166,8 +167,8 @@ impl<'a> Books<'a> {
         };
         let occupied = self.occupied_share(LATENCY);
         let off_by = |latency| (self.occupied_share(latency) - occupied).abs();
-        let model_error = off_by(LATENCY - LATENCY_ERROR).max(off_by(LATENCY + LATENCY_ERROR))
-            + GAP_ERROR * self.gaps.share * occupied;
+        let model_error =
+            off_by(0).max(off_by(MAX_LATENCY)) + GAP_ERROR * self.gaps.share * occupied;
         profile.busy_share = Some(occupied * (1.0 - self.gaps.share));
         profile.sampling_error = sampling_ns / self.whole_ns;
         profile.busy_share_error = Some(profile.sampling_error.hypot(model_error).min(1.0));

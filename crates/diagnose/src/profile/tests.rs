@@ -32,7 +32,7 @@ impl Simulation {
             accounts: Accounts::new(false),
             now_ns: SECOND,
             chance: seed,
-            delays_ns: (3 * MICROSECOND, MICROSECOND),
+            delays_ns: (MICROSECOND, MICROSECOND),
             queue: VecDeque::new(),
             free_ns: 0,
             look_ns: SECOND,
@@ -192,7 +192,7 @@ fn the_rests_between_tiny_kernels_in_line_are_idle_time() {
 
 #[test]
 fn the_stated_error_covers_other_delays() {
-    for latency in 1..=5 {
+    for latency in 0..=4 {
         let recording = Simulation::run(latency, 1000, |program| {
             program.delays_ns.0 = latency * MICROSECOND;
             for _ in 0..200 {
@@ -204,8 +204,30 @@ fn the_stated_error_covers_other_delays() {
         let profile = &super::profiles(&recording)[0];
         let error = profile.busy_share_error.unwrap();
         let off = (profile.busy_share.unwrap() - 0.2).abs();
-        assert!(off < 0.02 + error && error < 0.2, "{profile:#?}");
+        assert!(off < 0.02 + error && error < 0.25, "{profile:#?}");
     }
+}
+
+#[test]
+fn a_pause_outside_the_loop_is_in_no_share() {
+    let recording = Simulation::run(1, 1, |program| {
+        // Site 1 is also used in setting up, and site 3 once more after a long rest.
+        (0..8).for_each(|_| program.launch(1, 5));
+        program.host(20_000_000);
+        for step in 0..300 {
+            program.launch(1, 5);
+            program.launch(2, 3000);
+            program.wait(4);
+            program.host(if step == 299 { 50_000_000 } else { 1000 });
+            program.launch(3, 5);
+        }
+    });
+    let profile = &super::profiles(&recording)[0];
+    assert_eq!(profile.steps, Some(300));
+    assert!(
+        (profile.busy_share.unwrap() - 0.75).abs() < 0.03,
+        "{profile:#?}"
+    );
 }
 
 #[test]
@@ -328,6 +350,23 @@ fn equal_runs_are_within_the_noise() {
         let diff = since_the_usual(training(seed, 4000, 4000, false));
         assert_eq!((diff.verdict, diff.parts.len()), (Verdict::WithinNoise, 0));
     }
+}
+
+#[test]
+fn a_short_or_host_bound_loop_has_more_noise() {
+    let verdict = |steps, kernel: u64, host: u64| {
+        let run = |percent: u64| {
+            Simulation::run(1, steps, |program| {
+                program.launch(1, kernel * percent / 100);
+                program.host(host * percent / 100);
+                program.wait(2);
+            })
+        };
+        diff(&[run(100)], &[run(105)]).verdict
+    };
+    assert_eq!(verdict(3000, 6000, 10), Verdict::Slower);
+    assert_eq!(verdict(100, 6000, 10), Verdict::WithinNoise);
+    assert_eq!(verdict(3000, 10, 6000), Verdict::WithinNoise);
 }
 
 #[test]

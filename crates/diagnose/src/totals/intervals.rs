@@ -5,7 +5,7 @@ use super::{absorb_ages, add_by_age, count_sample, timeless};
 use crate::rhythm::{WARM_UP_STEPS, is_wait};
 use cuwhy_recording::{Call, GpuTotals, IntervalTotal, MILLISECOND, Sampled, Tally};
 use rustc_hash::FxHashMap;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 /// Looks are reported within milliseconds, and long work when it ends. This many intervals wait.
 const MAX_RECENT: usize = 16_384;
@@ -15,15 +15,19 @@ const MAX_SITES: usize = 16_384;
 const SLOW_CALL_NS: u64 = 100_000;
 /// After a wait the queue is empty, and the GPU overtakes this many launches however they come.
 const WORK_NEAR_A_WAIT: u32 = 4;
-/// At a site's first visits, an interval this long may be a compilation, and is kept by itself.
-const LONG_FIRST_USE_NS: u64 = 5 * MILLISECOND;
+/// An interval this long may lie before or after the loop, as a compilation or a last save does.
+/// So a site's first few of each magnitude are kept by themselves, with their own times.
+const LONG_NS: u64 = 5 * MILLISECOND;
+const LONG_ONES_KEPT_APART: u8 = 6;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Key {
     site: u64,
     wait: u64,
-    /// Which of the site's first visits it is, or 0 for all later ones.
-    first_use: u8,
+    /// 0 for a brief interval. Each further one is four times as long.
+    magnitude: u8,
+    /// Which long one of its site and magnitude it is, or 0 for all later ones.
+    nth: u8,
     is_inside: bool,
     is_near_wait: bool,
 }
@@ -41,7 +45,8 @@ pub struct Intervals {
     busy_ahead: Vec<(u64, u64, usize)>,
     samples_ahead: Vec<((u64, u64), Sampled)>,
     unplaced_ns: u64,
-    visits: FxHashMap<u64, u8>,
+    /// By site and magnitude. Under magnitude 0 are all the site's calls.
+    visits: FxHashMap<(u64, u8), u8>,
     wait: u64,
     work_since_wait: u32,
 }
@@ -57,23 +62,15 @@ impl Intervals {
             (self.first_ns, self.since_ns) = (call.start_ns, call.start_ns);
             self.until_ns = call.start_ns;
         }
-        if self.visits.len() == MAX_SITES {
-            self.visits.clear();
-        }
-        let visits = self.visits.entry(call.site).or_default();
-        *visits = visits.saturating_add(1);
+        let is_warm = u64::from(self.visit(call.site, 0)) > WARM_UP_STEPS;
         let mut key = Key {
             site: call.site,
             wait: self.wait,
-            first_use: match u64::from(*visits) {
-                ..=WARM_UP_STEPS => *visits,
-                _ => 0,
-            },
-            is_inside: false,
             is_near_wait: self.wait != 0 && self.work_since_wait < WORK_NEAR_A_WAIT,
+            ..Key::default()
         };
         if !call.kind.queues_work() || call.duration_ns() > SLOW_CALL_NS {
-            self.end_interval(key, call, call.start_ns);
+            self.end_interval(key, call, call.start_ns, is_warm);
             key.is_inside = true;
         }
         if is_wait(call.kind) {
@@ -82,14 +79,30 @@ impl Intervals {
         } else if call.kind.queues_work() {
             self.work_since_wait = self.work_since_wait.saturating_add(1);
         }
-        self.end_interval(key, call, call.end_ns);
+        self.end_interval(key, call, call.end_ns, is_warm);
+    }
+
+    /// Counts a visit, and gives its number.
+    #[inline]
+    fn visit(&mut self, site: u64, magnitude: u8) -> u8 {
+        if self.visits.len() == MAX_SITES {
+            self.visits.clear();
+        }
+        let visits = self.visits.entry((site, magnitude)).or_default();
+        *visits = visits.saturating_add(1);
+        *visits
     }
 
     #[inline]
-    fn end_interval(&mut self, key: Key, call: &Call, to_ns: u64) {
+    fn end_interval(&mut self, mut key: Key, call: &Call, to_ns: u64, is_warm: bool) {
         // Another thread's call may have covered this time already.
         let length_ns = to_ns.saturating_sub(self.until_ns);
-        let counts = length_ns > 0 && (key.first_use == 0 || length_ns > LONG_FIRST_USE_NS);
+        if length_ns > LONG_NS {
+            key.magnitude = 1 + (length_ns / LONG_NS).ilog(4) as u8;
+            let nth = self.visit(key.site, key.magnitude);
+            key.nth = if nth <= LONG_ONES_KEPT_APART { nth } else { 0 };
+        }
+        let counts = length_ns > 0 && (is_warm || length_ns > LONG_NS);
         if counts {
             let total = self.totals.row(key, || {
                 let mut total = IntervalTotal::default();
@@ -175,6 +188,22 @@ fn book(total: &mut IntervalTotal, busy_ns: u64, age: usize) {
     add_by_age(&mut total.by_age_ns, age, busy_ns);
 }
 
+/// Joins the entries of each place that were kept apart by their lengths. The brief ones stay apart
+/// from the long ones between calls, where the length tells the cause.
+pub fn join<'a>(all: impl Iterator<Item = &'a IntervalTotal>) -> Vec<IntervalTotal> {
+    let mut places = BTreeMap::<_, IntervalTotal>::new();
+    for one in all {
+        let is_long = !one.is_inside && one.time.mean_ns() > LONG_NS;
+        let place = (one.call.site, one.wait, one.is_inside, one.is_near_wait);
+        let add = |sum: &mut IntervalTotal| {
+            sum.absorb(one);
+            (one.samples.iter()).for_each(|sample| count_sample(&mut sum.samples, sample.clone()));
+        };
+        (places.entry((place, is_long)).and_modify(add)).or_insert_with(|| one.clone());
+    }
+    places.into_values().collect()
+}
+
 impl Row for IntervalTotal {
     fn weight(&self) -> (u64, u64) {
         (self.time.total_ns, self.time.count)
@@ -182,7 +211,7 @@ impl Row for IntervalTotal {
 
     fn absorb(&mut self, other: &IntervalTotal) {
         self.time.add(other.time);
-        self.busy_ns += other.busy_ns;
+        self.busy_ns = self.busy_ns.saturating_add(other.busy_ns);
         absorb_ages(&mut self.by_age_ns, &other.by_age_ns);
         self.last_ns = self.last_ns.max(other.last_ns);
     }

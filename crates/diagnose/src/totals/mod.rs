@@ -15,13 +15,14 @@ use cuwhy_recording::{
     Totals, WorkTotal,
 };
 use intervals::Intervals;
+pub(crate) use intervals::join as join_intervals;
 use std::collections::BTreeMap;
 use table::{Row, Table};
 
 /// A few lines hold nearly all the samples of one place.
 const MAX_STACKS: usize = 32;
 /// Work of this age, in steps, has begun if nothing is ahead of it.
-const AGE_OF_BEGUN_WORK: usize = 5;
+pub(crate) const AGE_OF_BEGUN_WORK: usize = 5;
 
 /// Gathers a process's [`Totals`].
 #[derive(Default)]
@@ -191,7 +192,7 @@ impl Row for WorkTotal {
 fn add_by_age(by_age_ns: &mut Vec<u64>, age: usize, ns: u64) {
     if age < AGE_STEPS {
         by_age_ns.resize(by_age_ns.len().max(age + 1), 0);
-        by_age_ns[age] += ns;
+        by_age_ns[age] = by_age_ns[age].saturating_add(ns);
     }
 }
 
@@ -230,11 +231,11 @@ fn sampled(stack: &ThreadStack) -> Sampled {
 fn count_sample(all: &mut Vec<Sampled>, mut new: Sampled) {
     let is_same = |known: &&mut Sampled| (known.site, known.was_busy) == (new.site, new.was_busy);
     if let Some(known) = all.iter_mut().find(is_same) {
-        known.count += new.count;
+        known.count = known.count.saturating_add(new.count);
     } else if all.len() < MAX_STACKS {
         all.push(new);
     } else if let Some(rarest) = all.iter_mut().min_by_key(|known| known.count) {
-        new.count += rarest.count;
+        new.count = new.count.saturating_add(rarest.count);
         *rarest = new;
     }
 }

@@ -153,7 +153,8 @@ pub fn supervise(
             .gpus
             .set_pace(is_busy || has_work, supervisor.is_urgent);
         tick_ns = if is_busy || supervisor.is_urgent {
-            BUSY_TICK_NS
+            // A steady tick would sample a loop of the same period at one point only.
+            fastrand::u64(BUSY_TICK_NS / 3 * 2..=BUSY_TICK_NS)
         } else {
             IDLE_TICK_NS
         };

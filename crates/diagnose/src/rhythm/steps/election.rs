@@ -26,21 +26,12 @@ pub fn marker(sites: &FxHashMap<Key, Site>, incumbent: Option<Key>) -> Option<Ke
         key.0 == device && site.first_ns <= main.last_ns && main.first_ns <= site.last_ns
     }));
     all.sort_unstable_by_key(|&(key, site)| (Reverse(site.visits), *key));
-    let best_of = |level: &[Entry]| {
-        let best = level.iter().copied().max_by_key(widest)?;
-        let is_as_good = |(key, site): &&Entry| {
-            Some(**key) == incumbent
-                && site.visits.abs_diff(best.1.visits) <= 1
-                && site.covered_ns >= best.1.covered_ns / 10 * 9
-        };
-        Some(*level.iter().find(is_as_good).unwrap_or(&best).0)
-    };
     // Evaluation may well take longer than training.
     let trains =
         |(_, site): &Entry| site.sort == Sort::Optimizer && site.covered_ns >= main.covered_ns / 10;
     let optimizers = Vec::from_iter(all.iter().copied().filter(trains));
     if !optimizers.is_empty() {
-        return best_of(&optimizers);
+        return best_of(&optimizers, incumbent);
     }
     let is_wide = |(_, site): &Entry| site.covered_ns >= main.covered_ns / 2;
     let wide = Vec::from_iter(all.iter().copied().filter(is_wide));
@@ -57,7 +48,27 @@ pub fn marker(sites: &FxHashMap<Key, Site>, incumbent: Option<Key>) -> Option<Ke
             step = outer;
         }
     }
-    best_of(step)
+    // A site with more visits than its peers has also run outside the loop.
+    let usual = step[step.len() / 2].1.visits;
+    let regular = step.partition_point(|(_, site)| site.visits > usual + 1);
+    best_of(&step[regular..], incumbent)
+}
+
+/// Of the sites that fill the most time, the one that spans the least: the others' first or last
+/// round holds a pause from outside the loop.
+fn best_of(level: &[Entry], incumbent: Option<Key>) -> Option<Key> {
+    let (_, widest) = level
+        .iter()
+        .max_by_key(|(key, site)| (site.covered_ns, **key))?;
+    let good = level.iter().filter(|(_, site)| {
+        site.visits.abs_diff(widest.visits) <= 1 && site.covered_ns >= widest.covered_ns / 10 * 9
+    });
+    let span_ns = |site: &Site| site.last_ns.saturating_sub(site.first_ns);
+    let least_ns = good.clone().map(|(_, site)| span_ns(site)).min()?;
+    let best = good.filter(|(_, site)| span_ns(site) <= least_ns + least_ns / 4);
+    let (key, _) =
+        best.max_by_key(|(key, site)| (Some(**key) == incumbent, site.covered_ns, **key))?;
+    Some(**key)
 }
 
 /// A run may end in mid-step, and its first step may take another path.
