@@ -49,6 +49,19 @@ fn a_profile_names_the_line_where_the_gpu_idles_and_explain_gives_it_again() {
 }
 
 #[test]
+fn each_thread_that_feeds_a_stream_gets_its_kernels_time() {
+    let two_feeders = line(&program("two_feeders", &["-lcuda"]), "");
+    let sandbox = Sandbox::new();
+    let run = sandbox.run("--profile --json -", &two_feeders).finish();
+    let report = parse(&run.assert_exit(0).out);
+    let kernels = report["profile"][0]["kernels"].as_array().unwrap();
+    let backward = kernels.iter().find(|kernel| kernel["name"] == "backward");
+    // It runs for 400 µs.
+    let seconds = backward.unwrap()["seconds_per_step"].as_f64().unwrap();
+    assert!(seconds > 100e-6, "{}", run.err);
+}
+
+#[test]
 fn a_busy_gpu_gets_a_profile_and_no_note() {
     for flags in ["--profile --json -", "--profile --json - --timing"] {
         let sandbox = Sandbox::new();

@@ -111,6 +111,9 @@ impl Watcher {
             self.adopt_new_lanes();
             let began = now_ns();
             let mut lanes = mem::take(&mut self.lanes);
+            // One lane's report ends the earlier work of all lanes on its stream. So those go first
+            // that can say when theirs was still running.
+            lanes.sort_by_key(|watched| watched.unfinished_ns == 0);
             let (mut busy_lanes, mut pending, mut behind) = (0, 0, false);
             for watched in &mut lanes {
                 if watched.lane.pending() != 0 && self.look_at(watched) {
