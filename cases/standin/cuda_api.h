@@ -103,6 +103,10 @@ int cuStreamEndCapture(CUstream, CUgraph *);
 int cuGraphGetNodes(CUgraph, void **nodes, size_t *count);
 int cuGraphInstantiateWithFlags(CUgraphExec *, CUgraph, uint64_t flags);
 int cuGraphExecUpdate_v2(CUgraphExec, CUgraph, void *result);
+int cuGraphExecKernelNodeSetParams_v2(CUgraphExec, void *node, const KernelNode *);
+int cuGraphDestroy(CUgraph);
+int cuGraphExecDestroy(CUgraphExec);
+int cuGraphUpload(CUgraphExec, CUstream);
 int cuGraphLaunch(CUgraphExec, CUstream);
 
 int cuMemGetInfo_v2(size_t *free, size_t *total);

@@ -19,6 +19,7 @@ mod names;
 mod neighbours;
 pub mod peek;
 mod profile;
+mod replays;
 mod results;
 mod rhythm;
 mod rules;

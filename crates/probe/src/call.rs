@@ -8,7 +8,7 @@ use crate::intercept::hooks::{Args, forward};
 use crate::intercept::proc_address::{self, UNKNOWN_FUNCTIONS};
 use crate::launch::LaunchTail;
 use crate::process::Process;
-use crate::progress::{capture, teardown};
+use crate::progress::{capture, graphs, teardown};
 use crate::side_stack::on_side_stack;
 use crate::sys::{MILLISECOND, keeping_errno, now_ns};
 use crate::thread::{self, Thread};
@@ -138,6 +138,10 @@ impl Call<'_> {
             Kind::CaptureBegin | Kind::CaptureEnd | Kind::EventWait => {
                 capture::guard(process, self, record.stream)
             }
+            Kind::GraphLaunch | Kind::GraphCopy | Kind::GraphEdit | Kind::GraphDestroy => {
+                graphs::guard(process, self, record)
+            }
+            Kind::Work if graphs::is_upload(self) => graphs::guard(process, self, record),
             Kind::StreamDestroy => {
                 keeping_errno(|| process.progress.close_stream(record.stream));
                 self.forward()

@@ -1,9 +1,36 @@
 //! The driver functions that the probe calls for itself. They go past the hooks.
 
 use crate::intercept::dlsym::{driver_library, real_dlsym};
+use crate::log_callbacks::muted;
+use crate::side_stack::on_side_stack;
+use crate::sys::keeping_errno;
 use cuwhy_ring::SUCCESS;
 
 const NOT_SUPPORTED: u32 = 801;
+const RELAXED_CAPTURE_MODE: u32 = 2;
+
+/// `CUDA_KERNEL_NODE_PARAMS_v2`.
+#[derive(Default)]
+#[repr(C)]
+pub struct KernelNode {
+    pub function: u64,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
+    pub arguments: usize,
+    pub extra: usize,
+    pub kernel: u64,
+    pub context: u64,
+}
+
+impl KernelNode {
+    pub fn blocks(&self) -> u64 {
+        self.grid
+            .map(u64::from)
+            .into_iter()
+            .fold(1, u64::saturating_mul)
+    }
+}
 
 macro_rules! functions {
     ($($name:ident = $symbol:literal ($($parameter:ident: $type:ty),*);)*) => {
@@ -98,6 +125,27 @@ functions! {
     map = c"cuMemMap" (start: u64, bytes: u64, offset: u64, memory: u64, flags: u64);
     set_access = c"cuMemSetAccess" (start: u64, bytes: u64, access: *const [u32; 3], count: usize);
     unmap = c"cuMemUnmap" (start: u64, bytes: u64);
+    register_host_memory = c"cuMemHostRegister_v2" (start: usize, bytes: usize, flags: u32);
+    device_address = c"cuMemHostGetDevicePointer_v2" (address: *mut u64, host: usize, flags: u32);
+    load_module = c"cuModuleLoadData" (module: *mut u64, image: *const u8);
+    find_function = c"cuModuleGetFunction" (function: *mut u64, module: u64, name: *const u8);
+    load_function = c"cuFuncLoad" (function: u64);
+    graph_nodes = c"cuGraphGetNodes" (graph: u64, nodes: *mut u64, count: *mut usize);
+    graph_edges = c"cuGraphGetEdges_v2"
+        (graph: u64, from: *mut u64, to: *mut u64, data: *mut u64, count: *mut usize);
+    node_type = c"cuGraphNodeGetType" (node: u64, kind: *mut u32);
+    kernel_node = c"cuGraphKernelNodeGetParams_v2" (node: u64, parameters: *mut KernelNode);
+    node_attribute = c"cuGraphKernelNodeGetAttribute" (node: u64, attribute: u32, value: *mut [u64; 8]);
+    set_node_attribute = c"cuGraphKernelNodeSetAttribute"
+        (node: u64, attribute: u32, value: *const [u64; 8]);
+    clone_graph = c"cuGraphClone" (clone: *mut u64, graph: u64);
+    destroy_graph = c"cuGraphDestroy" (graph: u64);
+    add_kernel_node = c"cuGraphAddKernelNode_v2"
+        (node: *mut u64, graph: u64, after: *const u64, count: usize, parameters: *const KernelNode);
+    instantiate = c"cuGraphInstantiateWithFlags" (executable: *mut u64, graph: u64, flags: u64);
+    upload_graph = c"cuGraphUpload" (executable: u64, stream: u64);
+    launch_graph = c"cuGraphLaunch" (executable: u64, stream: u64);
+    destroy_executable = c"cuGraphExecDestroy" (executable: u64);
     set_dump_attribute = c"cuCoredumpSetAttributeGlobal"
         (attribute: u32, value: *const u8, bytes: *mut usize);
 }
@@ -107,6 +155,21 @@ functions! {
 pub fn ask<T: Default>(question: impl FnOnce(*mut T) -> u32) -> Option<T> {
     let mut answer = T::default();
     (question(&mut answer) == SUCCESS).then_some(answer)
+}
+
+/// Runs calls of our own: deep ones, which another thread's capture would otherwise forbid.
+pub fn privately<T>(driver: &Driver, work: impl FnOnce() -> T) -> T {
+    let relaxed = || {
+        let mut mode = RELAXED_CAPTURE_MODE;
+        // SAFETY: neither takes a handle.
+        unsafe {
+            let was_set = driver.exchange_capture_mode(&mut mode) == SUCCESS;
+            let result = work();
+            was_set.then(|| driver.exchange_capture_mode(&mut mode));
+            result
+        }
+    };
+    keeping_errno(|| on_side_stack(|| muted(relaxed)))
 }
 
 impl Driver {

@@ -8,6 +8,7 @@ use crate::intercept::dlsym::{driver_library, is_driver_listed};
 use crate::kernels::Kernels;
 use crate::nccl::Communicators;
 use crate::progress::Progress;
+use crate::progress::graphs::Graphs;
 use crate::side_stack::on_side_stack;
 use crate::sites::SharedSites;
 use crate::sys::{self, MILLISECOND, keeping_errno};
@@ -32,6 +33,7 @@ pub struct Process {
     pub exiting: AtomicBool,
     pub guard: Option<Box<Guard>>,
     pub progress: Progress,
+    pub graphs: Graphs,
     pub kernels: Kernels,
     pub devices: Devices,
     pub sites: SharedSites,
@@ -119,6 +121,7 @@ fn new_process(api: Option<usize>) -> Option<Box<Process>> {
         exiting: AtomicBool::new(false),
         guard: Guard::if_asked(),
         progress: Progress::new(),
+        graphs: Graphs::new(),
         kernels: Kernels::new(),
         devices: Devices::default(),
         sites,

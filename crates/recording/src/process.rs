@@ -32,6 +32,8 @@ evidence! {
         pub host: HostState,
         pub fault: Option<Fault>,
         pub fault_address: Option<FaultAddress>,
+        /// Of the graphs that have marks inside.
+        pub replay_positions: Vec<ReplayPosition>,
         pub failures: Vec<Failure>,
         pub escapes: Vec<Escape>,
         pub races: Vec<Race>,

@@ -1,6 +1,6 @@
 //! The shared memory. A zeroed ring is a valid, empty one.
 
-use crate::CallRecord;
+use crate::{CallRecord, REPLAY_SLOTS, ReplaySlot};
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::*, fence};
 
 pub const BLOCK_BYTES: usize = 16 << 10;
@@ -11,8 +11,10 @@ pub const RING_BYTES: usize = HEADER_BYTES + BLOCKS * BLOCK_BYTES;
 /// A process with tight limits gets a smaller ring, down to this.
 pub const MIN_RING_BYTES: usize = HEADER_BYTES + 64 * BLOCK_BYTES;
 const CALL_WORDS: usize = size_of::<CallRecord>() / 8;
+/// The header ends in pages that only the replay slots use.
+const REPLAYS_OFFSET: usize = HEADER_BYTES - size_of::<[ReplaySlot; REPLAY_SLOTS]>();
 
-const _: () = assert!(size_of::<Shared>() <= HEADER_BYTES && RING_BYTES <= 64 << 20);
+const _: () = assert!(size_of::<Shared>() <= REPLAYS_OFFSET && RING_BYTES <= 64 << 20);
 
 #[repr(C)]
 pub struct Shared {
@@ -157,6 +159,16 @@ impl Ring {
     pub fn shared(&self) -> &Shared {
         // SAFETY: by the contract of `new`; any bytes are valid atomics.
         unsafe { &*self.base.cast() }
+    }
+
+    pub fn replay_slots(&self) -> &[ReplaySlot; REPLAY_SLOTS] {
+        // SAFETY: as for `shared`.
+        unsafe { &*self.base.add(REPLAYS_OFFSET).cast() }
+    }
+
+    /// They are given out in order.
+    pub fn used_replay_slots(&self) -> impl Iterator<Item = &ReplaySlot> {
+        (self.replay_slots().iter()).take_while(|slot| slot.owner.load(Relaxed) != 0)
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! Reads one ring, and puts the records of all its threads in order.
 
+use cuwhy_recording::ReplayPosition;
 use cuwhy_ring::*;
 use memmap2::{MmapRaw, UncheckedAdvice};
 use std::fs::File;
@@ -60,6 +61,21 @@ impl Feed {
 
     pub fn shared(&self) -> &Shared {
         self.ring.shared()
+    }
+
+    /// Brings up to date where the replays of marked graphs stand, and since when.
+    pub fn read_replays(&self, positions: &mut Vec<ReplayPosition>, at_ns: u64) {
+        let earlier = positions
+            .drain(..)
+            .map(|one| ((one.executable, one.start), one.since_ns));
+        let since = rustc_hash::FxHashMap::from_iter(earlier);
+        for (executable, stretch) in self.ring.used_replay_slots().filter_map(|slot| slot.read()) {
+            let mut position = ReplayPosition::default();
+            (position.executable, position.kernels) = (executable, stretch.kernels.into());
+            (position.start, position.end) = (stretch.start.into(), stretch.end.into());
+            position.since_ns = *since.get(&(executable, position.start)).unwrap_or(&at_ns);
+            positions.push(position);
+        }
     }
 
     /// Hands over each record from before `until_ns`, with its thread, and says how many.

@@ -358,7 +358,9 @@ impl<O: Observer> Session<O> {
         for index in 0..self.processes.len() {
             let followed = &mut self.processes[index];
             records += followed.drain(now_ns());
-            if followed.is_running() && followed.has_exited() {
+            let has_exited = followed.is_running() && followed.has_exited();
+            followed.look_at_replays();
+            if has_exited {
                 followed.end(true);
             }
             for what in std::mem::take(&mut followed.lacks) {

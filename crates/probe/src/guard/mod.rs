@@ -17,17 +17,14 @@ mod pages;
 mod slack;
 
 use crate::call::Call;
-use crate::driver::{Driver, ask};
-use crate::log_callbacks::muted;
+use crate::driver::{Driver, ask, privately};
 use crate::process::Process;
-use crate::side_stack::on_side_stack;
-use crate::sys::{keeping_errno, lock, read};
+use crate::sys::{lock, read};
 use crate::thread::{self, Thread};
 use cuwhy_ring::*;
 use std::sync::Mutex;
 
 const OUT_OF_MEMORY: u32 = 2;
-const RELAXED_CAPTURE_MODE: u32 = 2;
 /// From `CUmemLocationType` and `CUmemAllocationType`.
 const ON_DEVICE: u32 = 1;
 const PINNED: u32 = 1;
@@ -37,21 +34,6 @@ pub struct Guard {
     blocks: Mutex<blocks::Blocks>,
     pages: pages::Pages,
     slack: slack::Slack,
-}
-
-/// Runs calls of our own: deep ones, which another thread's capture would otherwise forbid.
-fn privately<T>(driver: &Driver, work: impl FnOnce() -> T) -> T {
-    let relaxed = || {
-        let mut mode = RELAXED_CAPTURE_MODE;
-        // SAFETY: neither takes a handle.
-        unsafe {
-            let was_set = driver.exchange_capture_mode(&mut mode) == SUCCESS;
-            let result = work();
-            was_set.then(|| driver.exchange_capture_mode(&mut mode));
-            result
-        }
-    };
-    keeping_errno(|| on_side_stack(|| muted(relaxed)))
 }
 
 fn device_of(driver: &Driver, context: u64) -> Option<u32> {

@@ -6,6 +6,7 @@
 
 pub mod capture;
 mod fences;
+pub mod graphs;
 mod lane;
 mod marks;
 pub mod teardown;
@@ -60,6 +61,11 @@ impl Progress {
             .filter(|lane| wanted(lane))
             .cloned()
             .collect()
+    }
+
+    /// Whether all marked work has been seen to finish.
+    pub fn is_idle(&self) -> bool {
+        lock(&self.lanes).iter().all(|lane| lane.pending() == 0)
     }
 
     /// A live context, with unfinished work if any has that. A launch that blocks leaves no mark.

@@ -59,6 +59,7 @@ pub fn guard(process: &'static Process, call: &Call, record: &mut CallRecord) ->
                 lane.kill();
             }
             lock(&progress.events).remove(&record.object);
+            process.graphs.context_ended(record.object);
         }
         for lane in &lanes {
             lane.parked.fetch_sub(1, SeqCst);

@@ -52,7 +52,9 @@ pub struct Driver {
     pub modules: Table<modules::Module, 4>,
     pub functions: Table<modules::Function, 5>,
     pub graphs: Table<graphs::Graph, 6>,
-    pub executables: Table<graphs::Graph, 7>,
+    pub executables: Table<graphs::Executable, 7>,
+    /// By the slot of their marks.
+    pub replays_began: std::collections::BTreeMap<u64, u64>,
     pub captures: Vec<captures::Capture>,
     pub primaries: [contexts::Primary; DEVICES],
     pub clients: [Option<&'static Client>; DEVICES],

@@ -2,9 +2,8 @@
 
 use crate::call::Call;
 use crate::contexts::thread_id;
-use crate::engine::Op;
 use crate::errors::*;
-use crate::graphs::Graph;
+use crate::graphs::{Graph, Node};
 use crate::pointers::Out;
 use crate::table::Handle;
 use std::cell::Cell;
@@ -103,12 +102,16 @@ impl Call {
         }
     }
 
-    pub fn capture_node(&mut self, stream: Handle, ops: Vec<Op>) -> Result {
+    pub fn capture_node(&mut self, stream: Handle, node: Node) -> Result {
         let capture = self.intact_capture(stream)?.ok_or(ILLEGAL_STATE)?;
         let clock = capture.members.entry(stream).or_default();
         *clock.entry(stream).or_default() += 1;
-        let graph = capture.graph;
-        self.graphs[graph].nodes.push(ops);
+        let (earlier, graph) = (clock.values().sum::<u64>() as usize - 1, capture.graph);
+        let graph = &mut self.graphs[graph];
+        if earlier > 0 && earlier == graph.nodes.len() {
+            graph.edges.push((earlier - 1, earlier));
+        }
+        graph.nodes.push(node);
         Ok(())
     }
 
@@ -170,7 +173,7 @@ impl Call {
         require(may_end, STREAM_CAPTURE_WRONG_THREAD)?;
 
         let capture = self.captures.remove(index);
-        let strays = capture.unawaited_records.iter().map(|_| Vec::new());
+        let strays = capture.unawaited_records.iter().map(|_| Node::default());
         self.graphs[capture.graph].nodes.extend(strays);
         require(!capture.broken, STREAM_CAPTURE_INVALIDATED)
             .and(require(capture.is_joined(), STREAM_CAPTURE_UNJOINED))

@@ -9,7 +9,7 @@ use crate::errors::{ASSERT, ECC_UNCORRECTABLE, ILLEGAL_ADDRESS, LAUNCH_TIMEOUT};
 use crate::machine::{MILLISECOND, gpus, now};
 use crate::streams::Position;
 use crate::table::Handle;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Condvar, OnceLock};
 use std::time::Duration;
@@ -39,6 +39,8 @@ pub enum Op {
     /// Writes 0 to the byte at this address.
     Clear(u64),
     Write(u64, u32),
+    /// The probe's kernel inside graphs, with its slot and position.
+    Mark(u64, u64),
     WaitValue {
         address: u64,
         value: u32,
@@ -218,6 +220,7 @@ impl Driver {
             Op::Add(address) => _ = word(address).fetch_add(1, SeqCst),
             Op::Clear(address) => crate::copies::fill(address, &[0], 1),
             Op::Write(address, value) => word(address).store(value, SeqCst),
+            Op::Mark(slot, position) => self.mark(slot, position, began),
             Op::Xid(xid) => gpu.raise_xid(xid),
             Op::Copy(transfer) => transfer.run(),
             Op::Fill {
@@ -235,6 +238,18 @@ impl Driver {
             Op::Touch(_) | Op::Fault(_) => {}
         }
         Some(Progress::DoneAt(began))
+    }
+
+    /// Does what `mark.ptx` does.
+    fn mark(&mut self, slot: u64, position: u64, now: u64) {
+        // SAFETY: the slots are aligned, and stay mapped.
+        let [at, duration] = unsafe { &*(slot as *const [AtomicU64; 2]) };
+        at.store(position, SeqCst);
+        if (position >> 16) as u16 == 1 {
+            duration.store((now - self.replays_began[&slot]).max(1), SeqCst);
+        } else if position as u16 == 1 {
+            self.replays_began.insert(slot, now);
+        }
     }
 
     /// Stops the whole context. The host learns of it later.

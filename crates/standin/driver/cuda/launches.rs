@@ -4,6 +4,7 @@ use crate::call::Call;
 use crate::devices::*;
 use crate::engine::Op;
 use crate::errors::*;
+use crate::graphs::Node;
 use crate::image::{Kernel, Operand};
 use crate::modules::Function;
 use crate::pointers::In;
@@ -121,6 +122,10 @@ impl Call {
         }
         self.load_code(handle, context)?;
         let kernel = &self.functions[handle].kernel;
+        if kernel.name == c"cuwhy_mark" {
+            let value = |index| arguments.value(kernel, index).ok_or(INVALID_VALUE);
+            return Ok(vec![Op::Mark(value(0)? + 32 * value(1)?, value(2)?)]);
+        }
         let ops = kernel.steps.iter().map(|step| {
             Ok((step.make)(match step.operand {
                 Operand::Constant(value) => value,
@@ -139,8 +144,11 @@ impl Call {
     ) -> Result {
         let (stream, context) = self.stream(stream)?;
         let ops = self.kernel_ops(function, context, shape, arguments)?;
+        if self.capture_of(stream).is_some() {
+            return self.capture_node(stream, Node { ops, function });
+        }
         self.submit(stream, ops)?;
-        if *BLOCKING && self.capture_of(stream).is_none() {
+        if *BLOCKING {
             let end = self.end_of(stream);
             self.wait(context, |driver| driver.reached(end))?;
         }

@@ -201,6 +201,8 @@ exports! { call:
     #[cfg(not(old_driver))]
     cuModuleEnumerateFunctions @12040 (out: Out<Handle>, room: u32, module: Handle) => out.set(call.first_kernel(module)?);
     cuKernelGetFunction @12000 (out: Out<Handle>, kernel: Handle) => out.set(call.function_of(kernel)?);
+    #[cfg(not(old_driver))]
+    cuFuncLoad @12040 (function: Handle) => _ = call.function(function, Kind::OfContext)?;
     cuFuncGetModule @11000 (out: Out<Handle>, function: Handle) => out.set(call.function(function, Kind::OfContext)?.module);
     cuFuncGetAttribute @2020 (out: Out<u32>, which: u32, function: Handle) =>
         out.set(call.function(function, Kind::OfContext)?.attribute(which)?);

@@ -4,6 +4,7 @@ use crate::call::{Call, Driver};
 use crate::contexts::thread_id;
 use crate::engine::{self, Op};
 use crate::errors::*;
+use crate::graphs::Node;
 use crate::machine::{gpus, now};
 use crate::pointers::Out;
 use crate::table::Handle;
@@ -125,7 +126,7 @@ impl Call {
     /// Queues one piece of work, or adds it to the stream's capture.
     pub fn submit(&mut self, stream: Handle, ops: Vec<Op>) -> Result {
         if self.capture_of(stream).is_some() {
-            return self.capture_node(stream, ops);
+            return self.capture_node(stream, Node { ops, function: 0 });
         }
         let context = self.streams[stream].context;
         let has_room = |d: &Driver| d.streams[stream].queued_launches < LAUNCH_QUEUE_DEPTH;

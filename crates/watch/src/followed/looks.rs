@@ -1,4 +1,4 @@
-//! Takes the stacks of a followed process.
+//! Takes the stacks of a followed process, and the positions of its replays.
 
 use super::Followed;
 use super::children::Children;
@@ -24,6 +24,12 @@ pub(super) struct Looker {
 }
 
 impl<O: Observer> Followed<O> {
+    pub(crate) fn look_at_replays(&mut self) {
+        if let Some(feed) = &self.feed {
+            feed.read_replays(&mut self.ledger.process.replay_positions, now_ns());
+        }
+    }
+
     pub fn is_stopped(&self) -> bool {
         self.is_running() && cuwhy_stacks::is_stopped(self.pid())
     }

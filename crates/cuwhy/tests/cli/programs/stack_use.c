@@ -25,9 +25,13 @@ static void nothing(void *unused) {}
 static void callback(void) { OK(cuLaunchHostFunc(stream, nothing, NULL)); }
 static void graph(void) {
   CUgraph captured;
+  CUgraphExec replay;
   OK(cuStreamBeginCapture_v2(stream, CAPTURE_GLOBAL));
-  OK(LAUNCH(work, stream, 0));
+  for (int i = 0; i < 8; i++) OK(LAUNCH(work, stream, 0));
   OK(cuStreamEndCapture(stream, &captured));
+  OK(cuGraphInstantiateWithFlags(&replay, captured, 0));
+  for (int i = 0; i < 8; i++) OK(cuGraphLaunch(replay, stream));
+  OK(cuGraphExecDestroy(replay));
 }
 static void look_up(void) {
   void *found;

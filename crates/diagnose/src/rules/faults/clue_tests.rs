@@ -225,6 +225,58 @@ fn a_graphs_node_is_chosen_by_the_kind_of_fault() {
     }
 }
 
+/// A graph of twenty alike kernels from lines 10 to 29, whose replay stands at these of `kernels`.
+fn stopped_at(mut sketch: Sketch, (start, end): (usize, usize), kernels: usize) -> Sketch {
+    let nodes = Vec::from_iter((10..30).map(|line| launch(&mut sketch, "layer", 2, line, &[])));
+    replay(&mut sketch, nodes);
+    let mut running = ReplayPosition::default();
+    running.executable = sketch.process.pending.queues[0].work[0].call.object;
+    (running.start, running.end, running.kernels) = (start, end, kernels);
+    sketch.process.replay_positions.push(running);
+    sketch
+}
+
+#[test]
+fn marks_name_a_node_only_among_a_few_and_in_the_recorded_graph() {
+    for (stretch, kernels, line) in [
+        ((7, 8), 20, 17),
+        ((16, 19), 20, 26),
+        ((19, 1), 20, 10),
+        ((2, 12), 20, 99),
+        ((7, 8), 21, 99),
+        ((30, 31), 20, 99),
+    ] {
+        let mut sketch = stopped_at(failed(), stretch, kernels);
+        sketch.fault(700);
+        let diagnosis = sketch.diagnose();
+        assert!(
+            !diagnosis
+                .expect(Code::IllegalAddress, Error, line)
+                .is_certain()
+        );
+    }
+}
+
+#[test]
+fn an_argument_that_gives_the_address_overrules_the_marks() {
+    let mut sketch = stopped_at(failed(), (7, 8), 20);
+    let wild = HIGH + 512 * MIB;
+    let guilty = launch(&mut sketch, "layer", 2, 19, &[wild]);
+    sketch.process.pending.graphs.get_mut(&1).unwrap().nodes[9] = guilty;
+    fault_at(&mut sketch, wild);
+    sketch.diagnose().expect(Code::IllegalAddress, Error, 19);
+}
+
+#[test]
+fn marks_name_a_hung_node_only_if_the_replay_stood_still() {
+    for (since_ns, line) in [(THEN, 17), (NOW, 99)] {
+        let mut sketch = stopped_at(Sketch::killed(), (7, 8), 20);
+        sketch.process.replay_positions[0].since_ns = since_ns;
+        sketch.wait(Kind::StreamSync, 2, 100);
+        sketch.diagnose().expect(Code::KernelHang, Error, line);
+    }
+}
+
 #[test]
 fn a_librarys_node_with_a_stale_pointer_goes_before_the_users_own() {
     let mut sketch = failed();

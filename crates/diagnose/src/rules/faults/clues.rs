@@ -1,4 +1,4 @@
-//! Chooses among suspects, and among a graph's nodes, by the fault's address and its kind.
+//! Chooses among suspects, and among a graph's nodes, by the graph's marks, the fault's address and its kind.
 //!
 //! A clue only changes the order of launches, and never makes a finding certain. A weak one does
 //! not overrule the order within a stream, which is evidence too.
@@ -7,6 +7,7 @@ use super::suspects::{Suspect, Suspects};
 use crate::Code;
 use crate::blame::{Owner, Stack};
 use crate::frameworks::{Role, checks_indices, has_role};
+use crate::replays::Stretch;
 use crate::words::kernel_signature;
 use cuwhy_recording::{Allocation, Fault, FaultAddress, Kind, MAPPING_BYTES, Process, Work};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -71,6 +72,7 @@ pub struct Clues<'a> {
 
 impl<'a> Clues<'a> {
     pub fn narrow(&self, suspects: &mut Suspects<'a>) {
+        self.rule_out_by_marks(suspects);
         let (mut by_kind, mut graphs) = (FxHashMap::default(), FxHashSet::default());
         let mut left = MAX_WEIGHED;
         let mut weigh = |work: &Work, has_true_arguments: bool| {
@@ -93,14 +95,20 @@ impl<'a> Clues<'a> {
             if !graphs.insert(suspect.work.graph) {
                 continue;
             }
-            let nodes = graph
-                .nodes
-                .iter()
-                .map(|work| (weigh(work, is_true), Suspect { work, ..suspect }));
-            match likeliest(nodes.collect()) {
+            let mut weigh_node = |work| (weigh(work, is_true), Suspect { work, ..suspect });
+            let all = Vec::from_iter(graph.nodes.iter().map(&mut weigh_node));
+            let has_direct =
+                |nodes: &[(Clue, Suspect)]| nodes.iter().any(|node| node.0 == Clue::Direct);
+            // Marks run beside the kernels and may lag, so an address that points elsewhere counts for more.
+            let stretch = Stretch::of(self.process, suspects.pending, suspect.work)
+                .map(|stretch| Vec::from_iter(stretch.suspects().map(&mut weigh_node)))
+                .filter(|nodes| has_direct(nodes) || !has_direct(&all));
+            let is_between_marks = stretch.is_some();
+            match likeliest(stretch.unwrap_or(all), is_between_marks) {
                 Some(nodes) => {
                     weighed.extend(nodes);
-                    (suspects.is_sure, suspects.doubt) = (false, Some(self.reason_for_nodes()));
+                    let reason = self.reason_for_nodes(is_between_marks);
+                    (suspects.is_sure, suspects.doubt) = (false, Some(reason));
                 }
                 None => weighed.push((Clue::None, suspect)),
             }
@@ -129,8 +137,32 @@ impl<'a> Clues<'a> {
         suspects.all = weighed.into_iter().map(|(_, suspect)| suspect).collect();
     }
 
-    fn reason_for_nodes(&self) -> &'static str {
+    /// While a replay stands between two marks, nothing else on its stream runs.
+    fn rule_out_by_marks(&self, suspects: &mut Suspects<'a>) {
+        let mut graphs = FxHashSet::default();
+        let replays = suspects.all.iter().map(|suspect| suspect.queued);
+        let replays =
+            Vec::from_iter(replays.filter(|work| work.graph.is_some_and(|id| graphs.insert(id))));
+        for replay in replays {
+            let stretch = Stretch::of(self.process, suspects.pending, replay);
+            let Some(stretch) = stretch.filter(|stretch| stretch.is_under_way) else {
+                continue;
+            };
+            let is_replay = |one: &Suspect| one.queued.graph == replay.graph;
+            let is_on_stream = |one: &Suspect| one.queued.call.stream == replay.call.stream;
+            let all = &mut suspects.all;
+            if all.iter().all(|one| !is_replay(one) || is_on_stream(one)) {
+                all.retain(|one| is_replay(one) || !is_on_stream(one));
+            }
+            // A dump has already turned the replay into the nodes that fit its kernel.
+            let inside = FxHashSet::from_iter(stretch.suspects().map(std::ptr::from_ref));
+            all.sort_by_key(|one| !inside.contains(&std::ptr::from_ref(one.work)));
+        }
+    }
+
+    fn reason_for_nodes(&self, is_between_marks: bool) -> &'static str {
         match (self.code, self.address) {
+            _ if is_between_marks => "marks inside the graph show that its replay stopped here",
             (Code::DeviceAssert, _) => "the graph's other nodes are not known to assert",
             (_, Some(_)) => "the graph's other nodes fit that address less well",
             (_, None) => {
@@ -209,15 +241,22 @@ impl<'a> Clues<'a> {
 }
 
 /// The nodes that have a clue, the best first, if the best are few and stand out from others.
-fn likeliest(mut nodes: Vec<(Clue, Suspect)>) -> Option<Vec<(Clue, Suspect)>> {
+/// Between two marks, a few nodes need no clue.
+fn likeliest(
+    mut nodes: Vec<(Clue, Suspect)>,
+    is_between_marks: bool,
+) -> Option<Vec<(Clue, Suspect)>> {
     nodes.sort_by_key(|&(clue, _)| Reverse(clue));
     let is_kernel = |node: &&(Clue, Suspect)| node.1.work.call.kernel().is_some();
     let (best, worst) = (nodes.first()?.0, nodes.iter().rfind(is_kernel)?.0);
-    let likeliest = nodes.iter().take_while(|&&(clue, _)| clue == best);
-    let lines = FxHashSet::from_iter(
-        likeliest.map(|(_, node)| (node.work.call.site, node.work.call.object)),
-    );
-    (best > worst && best != Clue::Upstream && lines.len() <= MAX_NODES).then_some(())?;
+    let are_few_from = |least: Clue| {
+        let likeliest = nodes.iter().take_while(|&&(clue, _)| clue >= least);
+        let lines = likeliest.map(|(_, node)| (node.work.call.site, node.work.call.object));
+        FxHashSet::from_iter(lines).len() <= MAX_NODES
+    };
+    if best == worst || best == Clue::Upstream || !are_few_from(best) {
+        return (is_between_marks && are_few_from(Clue::None)).then_some(nodes);
+    }
     nodes.retain(|&(clue, _)| clue == best || (best != Clue::Direct && clue != Clue::None));
     Some(nodes)
 }

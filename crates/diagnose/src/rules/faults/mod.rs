@@ -196,6 +196,18 @@ fn point_at(finding: &mut Finding, process: &Process, suspect: &Suspect, suspect
                 counted(graph.nodes.len() as u64, "recorded node"),
                 capture.unwrap_or_default()
             ));
+            if let Some(stretch) =
+                crate::replays::Stretch::of(process, suspects.pending, suspect.queued)
+                && let (true, nodes @ [first, .., last]) =
+                    (stretch.is_under_way, &stretch.nodes[..])
+            {
+                finding.say(format!(
+                    "it stopped within {}, from {} to {}",
+                    counted(nodes.len() as u64, "node"),
+                    crate::words::work_at(process, &first.call),
+                    crate::words::work_at(process, &last.call)
+                ));
+            }
         }
     } else if queued.kind == Kind::GraphLaunch {
         finding.blame(process, call, "captured here");

@@ -2,6 +2,7 @@ use super::driver_call::Hung;
 use super::driver_hang::gpu_went_idle;
 use crate::blame::{location_of, short_name};
 use crate::model::WaitKind;
+use crate::replays::Stretch;
 use crate::waits::calls::Stuck;
 use crate::waits::streams::Head;
 use crate::words::{duration, gpu_name, some_of, stream_name, work_at, work_name};
@@ -118,10 +119,14 @@ fn identify<'a>(
 ) -> (&'a Work, bool) {
     finding.wants_dump = true;
     let graph = process.pending.graph_of(root.work);
+    // A replay that is merely long is somewhere at every moment, so it must have stood still.
+    let stretch = Stretch::of(process, &process.pending, root.work)
+        .filter(|stretch| stretch.since_ns <= root.began_ns().midpoint(stuck.until_ns));
 
-    let mut suspects: Vec<&Work> = match graph {
-        Some(graph) => graph.nodes.iter().collect(),
-        None => std::iter::once(root.work).chain(root.rivals()).collect(),
+    let mut suspects: Vec<&Work> = match (&stretch, graph) {
+        (Some(stretch), _) => stretch.suspects().collect(),
+        (None, Some(graph)) => graph.nodes.iter().collect(),
+        (None, None) => std::iter::once(root.work).chain(root.rivals()).collect(),
     };
     suspects.retain(|work| !matches!(work.call.kind, Kind::Copy | Kind::Work));
     let dumped = dumped::kernels(process).find_map(|kernel| {
@@ -147,10 +152,11 @@ fn identify<'a>(
         .iter()
         .filter(|work| sites.insert((work.call.object, work.call.site)))
         .all(|work| Some(identity(work)) == first);
+    let stands_out = stretch.is_some_and(|stretch| stretch.nodes.len() == 1);
     let culprit = suspects
         .first()
         .copied()
-        .filter(|_| graph.is_none() || (agree && is_complete))
+        .filter(|_| graph.is_none() || stands_out || (agree && is_complete))
         .unwrap_or(root.work);
     if !agree {
         let calls = suspects.iter().map(|work| &work.call);
