@@ -13,7 +13,7 @@
 // expect: illegal-address kernel=scatter says="its graph was replayed"
 // variant: misaligned
 // args: misaligned
-// expect: misaligned-address kernel=gather says="in the allocation of"
+// expect: misaligned-address kernel=gather says="of 4.0 KiB from addresses.cu"
 // variant: wrapper
 // args: wrapper
 // expect: illegal-address kernel=for_each

@@ -1,5 +1,5 @@
 # One of hundreds of lookups in PyTorch has an index past the table's end.
-# expect: device-assert
+# expect: device-assert says="index out of bounds"
 # same-as-bare
 import torch
 

@@ -10,7 +10,7 @@
 // expect: illegal-instruction kernel=gather
 // variant: device_assert
 // args: 710
-// expect: device-assert kernel=gather
+// expect: device-assert kernel=gather says="`row < rows` failed at kernels.cu:7"
 // variant: stack_overflow
 // args: 714
 // expect: stack-overflow kernel=gather

@@ -1,9 +1,9 @@
 //! The steps by which findings are put together.
 
-use crate::blame::{Stack, allocated_at};
+use crate::blame::{Stack, allocated_at, assert_in_words};
 use crate::words::{self, seconds};
-use crate::{About, Certainty, Finding, Label, Location, Severity};
-use cuwhy_recording::{Call, Process, Xid};
+use crate::{About, Certainty, Code, Finding, Label, Location, Severity};
+use cuwhy_recording::{Call, ModelLine, Process, Xid};
 use std::ops::RangeInclusive;
 
 /// Each takes a line of the report, and a framework can load hundreds.
@@ -12,6 +12,8 @@ const MAX_BINARIES: usize = 32;
 const MAX_XIDS: usize = 4;
 /// The driver gives the reason first, and then only repeats it from its callers.
 const MAX_LOG_LINES: usize = 2;
+/// Each is shown with its source.
+const MAX_MODEL_LINES: usize = 3;
 
 impl Finding {
     /// A `likely` error, with its code's general advice.
@@ -33,7 +35,17 @@ impl Finding {
         self.span_ns = self
             .span_ns
             .or(Some((call.start_ns, call.end_ns.max(call.start_ns))));
+        if self.is(Code::DeviceAssert) {
+            self.quote_assert(process);
+        }
         self.blame_stack(&Stack::of(process, call), remark);
+    }
+
+    fn quote_assert(&mut self, process: &Process) {
+        if let Some(words) = process.end.assertion.as_deref().and_then(assert_in_words) {
+            self.say(words);
+            self.help = "check the indices, labels or values that this launch was given".into();
+        }
     }
 
     pub(crate) fn blame_stack(&mut self, stack: &Stack, remark: impl Into<String>) {
@@ -47,11 +59,7 @@ impl Finding {
             self.say(format!("below that line: {operator}{place}"));
             self.label(Some(line), "by way of this line");
         }
-        if let Some((operators, results)) = stack.fused() {
-            self.say(format!(
-                "torch.compile made it from {operators}, for the model's {results}"
-            ));
-        }
+        self.say_model_lines(stack);
         if let Some(compiled) = stack
             .compiled
             .filter(|&frame| Some(frame) != stack.blamed())
@@ -80,6 +88,41 @@ impl Finding {
             None => {
                 self.say("no frame of yours is on that call's stack, or the program is stripped")
             }
+        }
+    }
+
+    fn say_model_lines(&mut self, stack: &Stack) {
+        let lines = stack.model_lines(self.is(Code::DeviceAssert));
+        let Some(first) = lines.first() else {
+            if let Some((operators, results)) = stack.fused() {
+                self.say(format!(
+                    "torch.compile made it from {operators}, for the model's {results}"
+                ));
+            }
+            return;
+        };
+        let location = |line: &ModelLine| Location {
+            file: Some(line.file.clone()),
+            line: Some(line.line),
+            function: None,
+        };
+        let named = lines.iter().map(|line| {
+            format!(
+                "`{}` ← {}",
+                line.operators.join(", "),
+                words::place(&location(line))
+            )
+        });
+        self.say(format!(
+            "torch.compile made it from {}{}",
+            words::some_of(named, MAX_MODEL_LINES),
+            match first.is_shared {
+                true => ", and uses it again for the same operators further on",
+                false => "",
+            }
+        ));
+        for line in lines.iter().take(MAX_MODEL_LINES) {
+            self.label(Some(location(line)), "compiled into that kernel");
         }
     }
 

@@ -1,6 +1,7 @@
 //! What a process did as it ended badly. A site of 0 means that no stack could be had.
 
-use crate::{Allocation, Call, Ending};
+use crate::{Allocation, Call, Ending, ModelLine};
+use std::collections::BTreeMap;
 
 evidence! {
     #[non_exhaustive]
@@ -20,6 +21,10 @@ evidence! {
         pub in_callbacks: Vec<Call>,
         /// How many of the machine's processes the kernel killed for want of memory while it ran.
         pub oom_kills: u64,
+        /// The first line that the driver printed for a kernel's failed assert.
+        pub assertion: Option<String>,
+        /// By site: the lines that `torch.compile` made into each launch that may have faulted or overrun.
+        pub model_lines: BTreeMap<u64, Vec<ModelLine>>,
     }
 
     #[derive(Copy)]

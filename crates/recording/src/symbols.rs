@@ -32,6 +32,17 @@ evidence! {
         pub borrowed: bool,
     }
 
+    /// A line of the model from which `torch.compile` made a kernel.
+    #[non_exhaustive]
+    pub struct ModelLine {
+        pub file: String,
+        pub line: u32,
+        /// Those of the kernel's operators that come from this line, such as `embedding`.
+        pub operators: Vec<String>,
+        /// The kernel has several uses, and this is a line of the first.
+        pub is_shared: bool,
+    }
+
     /// The stacks of a process's threads at one moment.
     pub struct Look {
         pub at_ns: u64,

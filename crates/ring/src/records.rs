@@ -54,6 +54,7 @@ tags! {
     AddressRecord = 29,
     OverrunRecord = 30,
     CensusRecord = 31,
+    AssertionRecord = 32,
 }
 
 /// The handles that stand for the default streams in [`CallRecord::stream`]; 0 is no stream.
@@ -351,6 +352,9 @@ plain! {
         /// The MMU's `NV_PFAULT_ACCESS_TYPE`, or [`UNKNOWN_ACCESS`].
         pub access: u64,
     }
+
+    /// Tail: the first line that the driver printed for a failed assert.
+    pub struct AssertionRecord {}
 
     /// The pattern behind a guarded allocation has changed.
     pub struct OverrunRecord {

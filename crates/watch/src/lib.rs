@@ -4,6 +4,7 @@
 
 mod binaries;
 mod bystanders;
+mod compiled;
 mod dumps;
 mod ending;
 mod feed;

@@ -2,8 +2,8 @@
 
 use super::{Owner, Stack, locate};
 use crate::Location;
-use crate::frameworks::is_generated;
-use cuwhy_recording::Frame;
+use crate::frameworks::{is_asserting_operator, is_generated};
+use cuwhy_recording::{Frame, ModelLine};
 
 /// Inductor's comment stands above a launch, with a line that gets the stream between them.
 const COMMENT_LINES: u32 = 2;
@@ -30,6 +30,18 @@ impl<'a> Stack<'a> {
             function => function,
         };
         (owner == Owner::Framework && name.starts_with(char::is_alphabetic)).then_some(name)
+    }
+
+    /// The model's lines in a kernel that Inductor has made. For an assert, only those that can fail one.
+    pub(crate) fn model_lines(&self, has_asserted: bool) -> Vec<&'a ModelLine> {
+        let asserts = |line: &&ModelLine| {
+            line.operators
+                .iter()
+                .any(|name| is_asserting_operator(name))
+        };
+        let lines = self.model_lines.iter();
+        let narrows = has_asserted && lines.clone().any(|line| asserts(&line));
+        lines.filter(|line| !narrows || asserts(line)).collect()
     }
 
     /// For a kernel that Inductor has made: the operators in it, and the names that the model gives their results.
@@ -60,12 +72,29 @@ mod tests {
 
     /// A failed assert in a launch below line 10 of the user's script.
     fn asserted(below: &[Frame], source: (&str, u32, &str)) -> Finding {
+        asserted_in(below, source, &[])
+    }
+
+    /// The same, in a kernel with these lines and operators of a model.
+    fn asserted_in(below: &[Frame], source: (&str, u32, &str), model: &[(u32, &str)]) -> Finding {
         let mut sketch = Sketch::ended(Ending::Exited(1));
         let mut launch = sketch.launch("gather", 2, 10);
         launch.site =
             sketch.site(&[below, &[python("/home/me/train.py", "<module>", 10)]].concat());
         let (file, line, text) = source;
         (sketch.process.symbols.sources).insert(file.into(), [(line, text.into())].into());
+        for &(number, operator) in model {
+            let mut line = cuwhy_recording::ModelLine::default();
+            (line.file, line.line) = ("/home/me/model.py".into(), number);
+            line.operators.push(operator.into());
+            sketch
+                .process
+                .end
+                .model_lines
+                .entry(launch.site)
+                .or_default()
+                .push(line);
+        }
         sketch.queue(work(launch));
         sketch.fault(710);
         sketch
@@ -98,6 +127,17 @@ mod tests {
         assert_eq!(finding.labels[1].location.line, Some(381));
         assert_eq!(finding.host_stack.len(), 5);
         assert!(!asserted(&below[..2], ("", 0, "")).says("embedding"));
+    }
+
+    #[test]
+    fn an_assert_in_a_fused_kernel_is_put_down_to_the_lines_that_index() {
+        let finding = asserted_in(&[], ("", 0, ""), &[(3, "relu"), (4, "index_put")]);
+        assert!(
+            finding.says("made it from `index_put` ← model.py:4"),
+            "{finding:#?}"
+        );
+        assert!(!finding.says("relu"));
+        assert_eq!(finding.labels[1].location.line, Some(4));
     }
 
     #[test]

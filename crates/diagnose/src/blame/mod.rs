@@ -9,18 +9,20 @@
 //! package's, and then one that has only a name. A line that only forwards for its callers is
 //! passed over, as `wrappers` tells.
 
+mod assertion;
 mod below;
 mod owner;
 mod python;
 mod wrappers;
 
 pub use crate::names::{base_name, short_name};
+pub(crate) use assertion::assert_in_words;
 pub use owner::{Owner, owner};
 pub(crate) use wrappers::AllocationWrappers;
 
 use crate::Location;
 use crate::frameworks::{Role, has_role, is_runtime_call};
-use cuwhy_recording::{Call, Frame, Process, Symbols};
+use cuwhy_recording::{Call, Frame, ModelLine, Process, Symbols};
 
 /// A launch passes through one stub, and perhaps its wrapper.
 const MAX_STUBS: usize = 8;
@@ -31,6 +33,8 @@ pub struct Stack<'a> {
     symbols: &'a Symbols,
     /// The frame that is blamed in place of the wrappers that it has called.
     provider: Option<usize>,
+    /// The lines that `torch.compile` fused into the launched kernel.
+    model_lines: &'a [ModelLine],
     /// The user's function that `torch.compile` replaced with what made the call.
     pub compiled: Option<&'a Frame>,
 }
@@ -59,6 +63,11 @@ impl<'a> Stack<'a> {
             frames,
             symbols: &process.symbols,
             provider: None,
+            model_lines: process
+                .end
+                .model_lines
+                .get(&site)
+                .map_or(&[], Vec::as_slice),
             compiled,
         }
     }

@@ -13,7 +13,7 @@ mod system;
 mod triton;
 
 pub use cuda::{checked_runtime_call, is_runtime_call, names_cuda_error, reads_last_error};
-pub use pytorch::checks_indices;
+pub use pytorch::{checks_indices, is_asserting_operator};
 
 use crate::names::{base_name, short_name};
 use cuwhy_recording::Frame;

@@ -224,12 +224,16 @@ const ASSERTING_OPERATORS: &[&str] = &[
     "assert",
 ];
 
+/// Whether an operator's name, or several joined by underscores, has one of those.
+pub fn is_asserting_operator(name: &str) -> bool {
+    name.split('_')
+        .any(|word| ASSERTING_OPERATORS.contains(&word))
+}
+
 /// Whether a kernel of this signature is known to assert on its input.
 pub fn checks_indices(signature: &str) -> bool {
     match signature.strip_prefix("triton_") {
-        Some(fused) => fused
-            .split('_')
-            .any(|word| ASSERTING_OPERATORS.contains(&word)),
+        Some(fused) => is_asserting_operator(fused),
         None => {
             let mut words = crate::names::identifiers(signature);
             signature.contains("at::native::")

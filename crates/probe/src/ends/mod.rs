@@ -3,6 +3,7 @@
 //! Most of this can run in a signal handler, or with the heap in ruins. So it takes no lock of the
 //! probe's, allocates nothing, and writes to a block of the ring that is its own.
 
+mod assertion;
 mod children;
 mod exceptions;
 mod exits;
@@ -15,6 +16,7 @@ use crate::sites::python::Python;
 pub fn begin_watching(python: Option<&'static Python>) {
     exits::watch_status();
     signals::catch_crashes();
+    assertion::listen();
     python.into_iter().for_each(exceptions::watch);
 }
 

@@ -42,7 +42,12 @@ pub struct Context {
 impl Context {
     pub fn sticky_error(&self) -> Result {
         match self.fault {
-            Some(fault) if fault.published_at <= now() => Err(fault.code),
+            Some(fault) if fault.published_at <= now() => {
+                if fault.code == crate::errors::ASSERT {
+                    crate::kernel_module::print_asserts();
+                }
+                Err(fault.code)
+            }
             _ => Ok(()),
         }
     }

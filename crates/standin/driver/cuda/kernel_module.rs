@@ -1,9 +1,9 @@
-//! The two controls by which the real library and the probe learn a fault's address.
+//! The two controls by which the real library and the probe learn a fault's address, and an assert's text.
 //!
 //! This `ioctl` answers them in the kernel module's place, if the program is linked to us.
 
 use std::ffi::{c_char, c_int, c_ulong};
-use std::sync::Mutex;
+use std::sync::{Mutex, Once};
 
 /// No file has this descriptor.
 const MODULE: c_int = -195;
@@ -19,6 +19,8 @@ const RTLD_NEXT: isize = -1;
 type Ioctl = unsafe extern "C" fn(c_int, c_ulong, usize) -> c_int;
 
 unsafe extern "C" {
+    static mut stderr: usize;
+    fn fputs(text: *const c_char, stream: usize) -> c_int;
     fn dlopen(path: *const c_char, flags: c_int) -> isize;
     fn dlsym(handle: isize, name: *const c_char) -> Ioctl;
 }
@@ -53,6 +55,25 @@ pub fn faulted_at(address: u64) {
         let program = dlopen(std::ptr::null(), RTLD_LAZY);
         dlsym(program, c"ioctl".as_ptr())(MODULE, CONTROL, &raw mut control as usize);
     }
+}
+
+/// The real library prints each thread's line in pieces, before any call returns the error.
+pub fn print_asserts() {
+    static PRINTED: Once = Once::new();
+    PRINTED.call_once(|| {
+        for thread in [c"2", c"3"] {
+            let place = c"/src/kernels.cu:7: void gather(int *): block: [0,0,0], thread: [";
+            for piece in [
+                place,
+                thread,
+                c",0,0] Assertion `row < rows",
+                c"` failed.\n",
+            ] {
+                // SAFETY: a C string, and the C library's stream.
+                unsafe { fputs(piece.as_ptr(), stderr) };
+            }
+        }
+    });
 }
 
 #[unsafe(no_mangle)]

@@ -294,6 +294,7 @@ impl<O: Observer> Followed<O> {
         }
         if depth >= Depth::Named {
             symbols::name_everything(&mut process, &self.ledger.definitions, symbolizer);
+            crate::compiled::add_model_lines(&mut process);
             let directory = process.directory.clone();
             add_sources(&mut process, |file| Some(Path::new(&directory).join(file)));
             process.binaries = binaries::survey(&process);

@@ -141,6 +141,9 @@ impl Ledger {
             }
             FaultRecord::TAG => self.watcher_failed(&entry.parse()?.0, entry.at_ns),
             AddressRecord::TAG => self.address_seen(&entry.parse()?.0, entry.at_ns),
+            AssertionRecord::TAG => {
+                self.process.end.assertion = Some(text(entry.parse::<AssertionRecord>()?.1))
+            }
             ExitRecord::TAG
             | SignalRecord::TAG
             | ExceptionRecord::TAG

@@ -1,10 +1,11 @@
 //! An allocation wrapper hands the memory to its caller. That shows in its many callers, or in its type.
 
-use super::MAX_WRAPPERS;
+use super::{MAX_WRAPPERS, NEAR_LINES};
 use crate::Location;
 use crate::blame::{Stack, locate};
 use crate::frameworks::Role;
-use cuwhy_recording::{Frame, Holding, Process};
+use crate::names::last_name;
+use cuwhy_recording::{Frame, Holding, Process, Symbols};
 use rustc_hash::FxHashMap;
 
 /// The lines that allocate for many callers, each with how many frames to pass over.
@@ -43,21 +44,24 @@ impl AllocationWrappers {
         let shared = stack.location().and_then(|line| self.0.get(&line).copied());
         let chain = stack.chain().take(MAX_WRAPPERS);
         let generic = chain
-            .take_while(|(_, frame)| returns_pointer(frame))
+            .take_while(|(_, frame)| returns_pointer(frame, &process.symbols))
             .count();
         stack.pass_over(generic.max(shared.unwrap_or(0)));
         stack
     }
 }
 
-/// Only a template's name has its return type, as in `float* zeros<float>(int)`.
-fn returns_pointer(frame: &Frame) -> bool {
-    let name = frame
-        .function
-        .as_deref()
-        .and_then(|name| name.split_once(">("));
-    let result = name.and_then(|(head, _)| head.split_once("* "));
+/// A template's name has its return type, as in `float* zeros<float>(int)`. Another function's shows
+/// only if its first line is near.
+fn returns_pointer(frame: &Frame, symbols: &Symbols) -> bool {
+    let function = frame.function.as_deref().unwrap_or("");
+    let result = (function.split_once(">(")).and_then(|(head, _)| head.split_once("* "));
+    let (file, line) = (frame.file.as_deref().unwrap_or(""), frame.line.unwrap_or(0));
+    let mut above =
+        (line.saturating_sub(NEAR_LINES)..=line).filter_map(|line| symbols.source_line(file, line));
+    let head = format!("*{}(", last_name(function));
     result.is_some_and(|(result, _)| result.matches('<').count() == result.matches('>').count())
+        || (frame.module.is_some() && above.any(|text| text.replace(' ', "").contains(&head)))
 }
 
 /// How many frames to pass over, if the line of these sites allocates on behalf of several others.
@@ -120,12 +124,15 @@ mod tests {
             sites.push(holding);
         }
         let first = sites[0].site;
+        let head = [(9, "inline float *floats(int n) {".into())].into();
+        (sketch.process.symbols.sources).insert("/home/me/main.cu".into(), head);
         sketch.process.memory.entry(0).or_default().latest.sites = sites;
         allocated_at(&sketch.process, first).unwrap().line.unwrap()
     }
 
     #[test]
     fn memory_is_named_after_the_caller_of_its_wrapper() {
+        assert_eq!(blamed("floats(int)", &[20]), 20);
         assert_eq!(blamed("allocate(int)", &[20, 21, 22]), 20);
         assert_eq!(blamed("float* zeros<float>(unsigned long)", &[20]), 20);
     }

@@ -3,11 +3,9 @@
 //! What was handed over shows in the kernel's name: it is the kernel itself, or a lambda or a
 //! functor among its template's arguments. The caller that names it tells this launch from the others.
 
+use super::NEAR_LINES;
 use crate::names::{has_word, last_name, short_name, words_before};
 use cuwhy_recording::{Frame, Symbols};
-
-/// A launch that is spread over several lines names its kernel on one of them.
-const NEAR_LINES: u32 = 2;
 
 /// How many frames lie below the one that handed over the kernel with this signature.
 pub fn wrappers(chain: &[&Frame], signature: &str, symbols: &Symbols) -> Option<usize> {

@@ -4,12 +4,13 @@
 //! error without it too. So these rules infer from where the process ended.
 
 use super::bad_end::BadEnd;
-use super::checks::Check;
+use super::checks::{Check, last_error_read_after};
 use super::words::exception_in_words;
 use crate::blame::{Stack, location_of};
 use crate::frameworks::{Role, names_cuda_error, reads_last_error};
 use crate::results::{DEINITIALIZED, NOT_PERMITTED, meaning, result_name};
 use crate::rules::errors::API_ERROR;
+use crate::rules::errors::wrong_device::is_first_try;
 use crate::words::{call_at, call_name};
 use crate::{Finding, Scene, Severity};
 use cuwhy_recording::{Call, Failure, Kind, Process};
@@ -27,15 +28,22 @@ pub fn explain(end: &BadEnd) -> Option<Finding> {
     Some(finding)
 }
 
+/// The failed calls before the end, but for those that the runtime makes as it starts and shuts down.
+fn seen_by_program<'a>(end: &BadEnd<'a>) -> impl DoubleEndedIterator<Item = &'a Failure> + use<'a> {
+    let (process, at_ns) = (end.scene.process, end.at_ns);
+    process.failures.iter().filter(move |failure| {
+        failure.first.end_ns <= at_ns
+            && failure.first.result != DEINITIALIZED
+            && !is_first_try(process, failure)
+    })
+}
+
 /// The failed calls that were not mended, the latest first. A library's own are its to check.
 pub fn could_explain<'a>(end: &BadEnd<'a>) -> impl Iterator<Item = &'a Failure> {
     let process = end.scene.process;
-    let mut failures = Vec::from_iter(process.failures.iter().filter(|failure| {
+    let mut failures = Vec::from_iter(seen_by_program(end).filter(|failure| {
         let is_mended = failure.retried_at_once && !failure.first.kind.allocates();
-        failure.first.end_ns <= end.at_ns
-            && failure.first.result != DEINITIALIZED
-            && !is_mended
-            && !Stack::of(process, &failure.first).is_through_library()
+        !is_mended && !Stack::of(process, &failure.first).is_through_library()
     }));
     failures.sort_by_key(|failure| std::cmp::Reverse(failure.last_ns));
     failures.into_iter()
@@ -106,8 +114,11 @@ fn after_shutdown(end: &BadEnd) -> Option<Finding> {
     end.stack()?.has(Role::RunsExitHandlers).then_some(())?;
     let summary = |name| format!("{name} was called during exit, after CUDA had shut down");
     let mut refused = process.failures.iter().map(|failure| &failure.first);
-    let refused =
-        refused.rfind(|call| (call.result, call.thread) == (DEINITIALIZED, moment.thread));
+    // The runtime's own exit handler is refused too, in every program.
+    let refused = refused.rfind(|call| {
+        (call.result, call.thread) == (DEINITIALIZED, moment.thread)
+            && !Stack::of(process, call).calls(Role::RunsExitHandlers)
+    });
     let mut finding = match refused {
         Some(call) => blame_call(
             process,
@@ -127,15 +138,7 @@ fn after_shutdown(end: &BadEnd) -> Option<Finding> {
 /// The runtime keeps a thread's latest error until `cudaGetLastError` reads it, mostly after a launch.
 fn left_as_last_error(end: &BadEnd) -> Option<Finding> {
     let (process, thread) = (end.scene.process, end.moment()?.thread);
-    let check = end.check();
-    (check
-        .as_ref()
-        .is_none_or(|check| check.may_be_merged || reads_last_error(check.call)))
-    .then_some(())?;
-    let own = process
-        .failures
-        .iter()
-        .filter(|one| one.first.thread == thread && one.first.end_ns <= end.at_ns);
+    let own = seen_by_program(end).filter(|one| one.first.thread == thread);
     let by_runtime = own.filter(|one| Stack::of(process, &one.first).runtime_call().is_some());
     let failure = by_runtime.max_by_key(|failure| failure.last_ns)?;
     let calls = process
@@ -150,6 +153,12 @@ fn left_as_last_error(end: &BadEnd) -> Option<Finding> {
             && failure.launches_after <= since.len() as u64
             && earlier.iter().all(|call| call.site != last.site)
     });
+    // Optimized code may show the line of another check, but the one after the launch came first.
+    let after_launch = (since.first().filter(|_| stopped_at_launch))
+        .and_then(|launch| last_error_read_after(process, launch))
+        .filter(|_| last_error_read_after(process, &failure.first).is_none());
+    let may_read_it = |check: Check| check.may_be_merged || reads_last_error(check.call);
+    (after_launch.is_some() || end.check().is_none_or(may_read_it)).then_some(())?;
     let is_own = !Stack::of(process, &failure.first).is_through_library();
     let reads_it = end
         .last_lines()
@@ -173,7 +182,10 @@ fn left_as_last_error(end: &BadEnd) -> Option<Finding> {
         result_name(call.result)
     );
     let mut finding = blame_call(process, call, summary, &remark);
-    finding.label(end.stack().and_then(|stack| stack.location()), end.remark());
+    match after_launch {
+        Some(_) => finding.label(after_launch, "this check found that error"),
+        None => finding.label(end.stack().and_then(|stack| stack.location()), end.remark()),
+    }
     finding.say("the runtime keeps a thread's last error until cudaGetLastError reads it");
     if let Some(launch) = since.iter().find(|call| call.kind == Kind::Launch) {
         finding.say(format!(
@@ -208,7 +220,7 @@ fn by_the_runtime(end: &BadEnd) -> Option<Finding> {
         }
     };
     let is_there = |one: &&Failure| location_of(process, &one.first) == finding.host_location;
-    let refused = process.failures.iter().rfind(is_there);
+    let refused = seen_by_program(end).rfind(is_there);
     if refused.is_none() {
         finding.say("the driver refused no call from that line, so the reason is only in the program's own output");
         finding.help = "check the call's sizes, pitches, directions and symbols".into();

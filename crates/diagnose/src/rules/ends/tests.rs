@@ -256,3 +256,16 @@ fn of_ranks_that_fail_the_first_is_the_finding() {
         "{finding:#?}"
     );
 }
+
+#[test]
+fn the_check_after_the_last_launch_finds_an_error_that_was_not_cleared() {
+    let mut sketch = exited("CHECK(cudaMemcpy2D(a, b));");
+    let mut launch = sketch.launch("scale", 2, 20);
+    launch.start_ns = NOW;
+    tolerate(&mut sketch, &[launch]);
+    for (reader, blamed) in [(21, 10), (11, 30)] {
+        let lines = sketch.process.symbols.sources.values_mut().next().unwrap();
+        lines.insert(reader, "CHECK(cudaGetLastError());".into());
+        sketch.diagnose().expect(Code::ApiError, Error, blamed);
+    }
+}

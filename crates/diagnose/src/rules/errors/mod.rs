@@ -103,6 +103,7 @@ fn explain(scene: Scene, failure: &Failure) -> Option<Verdict> {
     if process.forked_after_init {
         return fork_after_init::explain(scene, failure).map(Verdict::from);
     }
+    (!wrong_device::is_first_try(process, failure)).then_some(())?;
     let mut verdict = match failure.first.result {
         out_of_memory::RESULT => out_of_memory::explain(scene, failure)?,
         result if no_kernel_image::RESULTS.contains(&result) => {

@@ -31,6 +31,18 @@ fn a_refused_launch_is_an_error_whatever_the_users_folder_is_called() {
 }
 
 #[test]
+fn a_thread_needs_no_context_for_the_runtime() {
+    let runtime = native("/home/me/app", "cudaMallocAsync");
+    let [by_runtime, direct] = [&[runtime, own(10)][..], &[own(10)]].map(|frames| {
+        let mut sketch = failed(Kind::Alloc, 201, frames);
+        sketch.process.failures[0].first.context = 0;
+        sketch.diagnose()
+    });
+    by_runtime.expect_none();
+    direct.expect(Code::WrongDevice, Error, 10);
+}
+
+#[test]
 fn an_autotuners_refused_launch_is_a_note() {
     let tuner = python("/v/site-packages/triton/runtime/autotuner.py", "run", 1);
     let sketch = failed(

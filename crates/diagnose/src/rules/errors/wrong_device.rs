@@ -1,5 +1,6 @@
 use super::failed_call;
 
+use crate::blame::{Stack, location_of};
 use crate::words::{call_name, gpu_name, thread_name};
 use crate::{About, Code, Finding};
 use cuwhy_recording::{Failure, Kind, Process};
@@ -15,8 +16,6 @@ pub const ABOUT: About = About {
 const INVALID_VALUE: u32 = 1;
 const INVALID_CONTEXT: u32 = 201;
 const INVALID_HANDLE: u32 = 400;
-/// The runtime's retry follows at once, but it first has to set up the thread's context.
-const MAX_RETRY_NS: u64 = cuwhy_recording::SECOND;
 
 /// Names the GPU or context that something belongs to, as seen from the GPU `own`.
 pub fn owner(device: Option<u16>, own: Option<u16>) -> String {
@@ -27,6 +26,16 @@ pub fn owner(device: Option<u16>, own: Option<u16>) -> String {
     }
 }
 
+/// The runtime tries a thread's first call, and only if that fails sets up a context, which can
+/// take seconds. The program never sees that error.
+pub fn is_first_try(process: &Process, failure: &Failure) -> bool {
+    let call = &failure.first;
+    let is_retry = |retry| location_of(process, &retry) == location_of(process, call);
+    (call.result, call.context) == (INVALID_CONTEXT, 0)
+        && (Stack::of(process, call).runtime_call().is_some()
+            || (failure.retried_at_once && failure.next_success.is_some_and(is_retry)))
+}
+
 pub fn in_call(process: &Process, failure: &Failure) -> Option<Finding> {
     let call = &failure.first;
     let name = call_name(process, call);
@@ -34,21 +43,11 @@ pub fn in_call(process: &Process, failure: &Failure) -> Option<Finding> {
         && call.context == 0
         && !matches!(call.kind, Kind::Check | Kind::Getter)
     {
-        // The runtime makes the first call of a thread, and a context current only if that fails.
-        let is_retried = failure.next_success.is_some_and(|retry| {
-            retry.start_ns.saturating_sub(call.end_ns) < MAX_RETRY_NS
-                && crate::blame::location_of(process, &retry)
-                    == crate::blame::location_of(process, call)
-        });
         let summary = format!(
             "{name} failed because {} has no current context",
             thread_name(process, call.thread)
         );
-        let mut finding = failed_call(&ABOUT, process, failure, summary);
-        if is_retried {
-            finding.severity = crate::Severity::Note;
-        }
-        return Some(finding);
+        return Some(failed_call(&ABOUT, process, failure, summary));
     }
     // Copies may span devices, so foreign memory explains only an error about contexts.
     let explains = |what: &str| match call.result {
