@@ -76,9 +76,9 @@ unsafe fn edges_in_line(driver: &Driver, graph: u64, nodes: &[u64]) -> Option<Ve
 unsafe fn takes_indices(driver: &Driver, node: &KernelNode) -> bool {
     // SAFETY: the node's own handle. A name lives as long as its kernel.
     let name = unsafe {
-        let name = ask(|name| match node.kernel {
-            0 => driver.function_name(name, node.function),
-            kernel => driver.kernel_name(name, kernel),
+        let name = ask(|name| match node.function {
+            0 => driver.kernel_name(name, node.kernel),
+            function => driver.function_name(name, function),
         });
         (name.filter(|&name| name != 0)).map(|name| CStr::from_ptr(name as _))
     };

@@ -26,8 +26,8 @@ impl Marker {
             let name = c"cuwhy_mark".as_ptr().cast();
             let function = ask(|function| driver.find_function(function, module, name))?;
             // Compiling took a while, and another thread may have queued work meanwhile.
-            (process.progress.is_idle() && driver.load_function(function) == SUCCESS)
-                .then_some(())?;
+            process.progress.is_idle().then_some(())?;
+            driver.load_function(function);
             // An address can be registered only once, and another context's registration may end first.
             let alias = libc::mremap(slots.as_ptr() as _, 0, bytes, libc::MREMAP_MAYMOVE);
             (alias != libc::MAP_FAILED).then_some(())?;
