@@ -1,7 +1,6 @@
 //! What a process did as it ended badly. A site of 0 means that no stack could be had.
 
-use crate::{Allocation, Call, Ending, ModelLine};
-use std::collections::BTreeMap;
+use crate::{Allocation, Call, Ending};
 
 evidence! {
     #[non_exhaustive]
@@ -23,8 +22,6 @@ evidence! {
         pub oom_kills: u64,
         /// The first line that the driver printed for a kernel's failed assert.
         pub assertion: Option<String>,
-        /// By site: the lines that `torch.compile` made into each launch that may have faulted or overrun.
-        pub model_lines: BTreeMap<u64, Vec<ModelLine>>,
     }
 
     #[derive(Copy)]

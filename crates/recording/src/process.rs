@@ -61,6 +61,8 @@ evidence! {
         /// The latest NVTX ranges.
         pub ranges: Vec<Range>,
         pub symbols: Symbols,
+        /// By site: the lines that `torch.compile` made into each launch that may have faulted or overrun.
+        pub model_lines: BTreeMap<u64, Vec<ModelLine>>,
         /// By start: the latest calls, those round the worst stalls, and unfinished work.
         #[serde(skip)]
         pub history: Vec<Call>,
@@ -214,10 +216,16 @@ impl Process {
 
     /// Forgets the holders of memory that no finding needs, since naming their sites takes time.
     pub fn abridge_memory(&mut self) {
+        // A finding that names an allocation tells its wrapper by that wrapper's other callers.
+        let names_memory = self.fault.is_some()
+            || self.end.signal.is_some()
+            || !self.races.is_empty()
+            || (self.guarding.iter()).any(|all| !all.overruns.is_empty());
         for memory in self.memory.values_mut() {
             memory.abridge();
             // An exception may be a pool's refusal, which is explained by the latest holders.
             if self.end.exception.is_none()
+                && !names_memory
                 && !memory.latest.sites.iter().any(Holding::keeps_rising)
             {
                 memory.latest.sites.clear();

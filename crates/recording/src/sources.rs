@@ -26,7 +26,7 @@ pub fn add_sources(process: &mut Process, find: impl Fn(&str) -> Option<PathBuf>
     let device = places
         .flat_map(|place| &place.frames)
         .map(|frame| (frame.file.as_str(), frame.line));
-    let model = process.end.model_lines.values().flatten();
+    let model = process.model_lines.values().flatten();
     let model = model.map(|one| (one.file.as_str(), one.line));
     for (file, line) in host.chain(device).chain(model) {
         wanted

@@ -34,7 +34,7 @@ pub fn add_model_lines(process: &mut Process) {
             .or_insert_with(|| Compiled::open(&Path::new(&process.directory).join(file)));
         Some((launch.site, program.as_ref()?.lines_at(frame.line?)?))
     };
-    process.end.model_lines = launches.filter_map(of_launch).collect();
+    process.model_lines = launches.filter_map(of_launch).collect();
 }
 
 /// Inductor keeps `cabXYZ.py` in the folder `ab`.

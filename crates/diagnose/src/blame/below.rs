@@ -89,7 +89,6 @@ mod tests {
             line.operators.push(operator.into());
             sketch
                 .process
-                .end
                 .model_lines
                 .entry(launch.site)
                 .or_default()

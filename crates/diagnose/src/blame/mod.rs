@@ -63,11 +63,7 @@ impl<'a> Stack<'a> {
             frames,
             symbols: &process.symbols,
             provider: None,
-            model_lines: process
-                .end
-                .model_lines
-                .get(&site)
-                .map_or(&[], Vec::as_slice),
+            model_lines: process.model_lines.get(&site).map_or(&[], Vec::as_slice),
             compiled,
         }
     }
