@@ -132,9 +132,12 @@ class Trials:
             "the pool's live and peak bytes are within 1% of torch.cuda.memory_stats()",
             all(abs(profile["pool"][key] - recorded[key]) <= recorded[key] / 100 for key in keys),
         )
+        # cuBLAS takes some memory outside the pool for each thread, and keeps it.
+        live, peak = (profile[key] - recorded[key] for key in keys)
+        own = [line["bytes"] for line in profile["memory"] if "cuBLAS" in (line["within"] or "")]
         self.claim(
-            "the blocks that cuwhy counts add up to the same, but for 32 MiB of libraries' own",
-            all(0 <= profile[key] - recorded[key] <= 32 << 20 for key in keys),
+            "the blocks that cuwhy counts add up to the same, but for cuBLAS's own",
+            0 <= peak <= sum(own) and abs(peak - live) <= recorded["live_bytes"] / 100,
         )
         for tool in ["profiler", "snapshot"]:
             self.claim(

@@ -1,5 +1,5 @@
 # Training fits, and then the Trainer's evaluation joins all its logits for `compute_metrics`.
-# expect: out-of-memory cause=growth
+# expect: out-of-memory cause=growth says=eval_accumulation_steps
 # timeout: 120s
 import tempfile
 

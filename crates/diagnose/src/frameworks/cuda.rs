@@ -39,6 +39,10 @@ pub const TABLE: Table = &[
             Family("libnccl"),
         ],
     ),
+    (
+        BlasWorkspace,
+        &[Native("cublasCreate_v2"), Native("cublasLtCreate")],
+    ),
     (Nccl, &[Library("libnccl")]),
     (CountsDevices, &[Native("cudaGetDeviceCount")]),
     (

@@ -41,6 +41,10 @@ pub enum Role {
     BuildsModel,
     /// It belongs to a pool, which takes memory from the driver and hands out parts of it.
     Pool,
+    /// It takes memory for cuBLAS's own use, at a thread's first product.
+    BlasWorkspace,
+    /// It joins an evaluation's results to those of the batches before.
+    GathersPredictions,
     /// It starts or stops a loader's workers.
     StartsEpoch,
     /// It writes or reads a checkpoint.

@@ -74,6 +74,21 @@ pub const TABLE: Table = &[
         &[Namespace("c10::cuda::CUDACachingAllocator::Native")],
     ),
     (
+        BlasWorkspace,
+        &[
+            Native("at::cuda::setWorkspaceForHandle"),
+            Native("at::cuda::getCurrentCUDABlasHandle"),
+            Native("at::cuda::getCUDABlasLtWorkspace"),
+        ],
+    ),
+    (
+        GathersPredictions,
+        &[Python(
+            "transformers/trainer_pt_utils.py",
+            &["nested_concat"],
+        )],
+    ),
+    (
         StartsEpoch,
         &[Python(
             "torch/utils/data/dataloader.py",

@@ -131,9 +131,12 @@ impl<'a> Growth<'a> {
     }
 
     fn help(&self, process: &Process) -> &'static str {
-        let is_python =
-            (Stack::at(process, self.site()).blamed()).is_some_and(|one| one.module.is_none());
-        if self.keeps_activations {
+        let stack = Stack::at(process, self.site());
+        let is_python = stack.blamed().is_some_and(|one| one.module.is_none());
+        if stack.calls(Role::GathersPredictions) {
+            "the Trainer keeps all of an evaluation's predictions on the GPU: set \
+            `eval_accumulation_steps`, or shrink them with `preprocess_logits_for_metrics`"
+        } else if self.keeps_activations {
             "a kept loss or output keeps its whole autograd graph: store `.item()` or `.detach().cpu()`, \
             and evaluate under `torch.no_grad()`"
         } else if is_python {

@@ -30,7 +30,11 @@ pub struct Origins(FxHashMap<u64, Origin>);
 
 impl Origin {
     fn of(stack: &Stack) -> Origin {
-        let within = if stack.calls(Role::Backward) {
+        let within = if stack.calls(Role::BlasWorkspace) {
+            Some("cuBLAS's workspace".into())
+        } else if stack.calls(Role::Nccl) {
+            Some("NCCL's buffers".into())
+        } else if stack.calls(Role::Backward) {
             Some("the backward pass".into())
         } else if stack.calls(Role::Optimizer) {
             Some("the optimizer".into())
