@@ -121,17 +121,15 @@ impl Store {
             if self.complete.contains(&followed.serial) {
                 continue;
             }
-            let mut process = followed.evidence(
+            // The history round a finding is on disk already, and must stay there.
+            let is_accused = |finding: &Finding| finding.pid == Some(followed.pid());
+            let is_short = followed.is_running() && !findings.iter().any(is_accused);
+            let process = followed.short_evidence(
                 Depth::WithHistory,
+                if is_short { most_calls } else { usize::MAX },
                 &mut session.symbolizer,
                 Learner::add_evidence_and_totals,
             );
-            // The history round a finding is on disk already, and must stay there.
-            let is_accused = |finding: &Finding| finding.pid == Some(process.pid);
-            if followed.is_running() && !findings.iter().any(is_accused) {
-                let older = process.history.len().saturating_sub(most_calls);
-                process.history.drain(..older);
-            }
             folder.save_process(followed.serial, &process)?;
             (self.complete).extend((!followed.is_running()).then_some(followed.serial));
         }

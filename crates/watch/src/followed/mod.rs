@@ -286,11 +286,22 @@ impl<O: Observer> Followed<O> {
         symbolizer: &mut Symbolizer,
         extend: impl FnOnce(&O, &mut Process),
     ) -> Process {
+        self.short_evidence(depth, usize::MAX, symbolizer, extend)
+    }
+
+    /// The same, but the history has only the latest `most_calls` and the unfinished work.
+    pub fn short_evidence(
+        &mut self,
+        depth: Depth,
+        most_calls: usize,
+        symbolizer: &mut Symbolizer,
+        extend: impl FnOnce(&O, &mut Process),
+    ) -> Process {
         let pending = self.pending(now_ns());
         let mut process = self.ledger.evidence(pending);
         extend(&self.observer, &mut process);
         if depth == Depth::WithHistory {
-            self.ledger.add_history(&mut process);
+            self.ledger.add_history(&mut process, most_calls);
         }
         if depth >= Depth::Named {
             symbols::name_everything(&mut process, &self.ledger.definitions, symbolizer);
@@ -310,7 +321,7 @@ impl<O: Observer> Followed<O> {
         }
         let mut process = self.evidence(Depth::Unnamed, symbolizer, extend);
         if has_spare_names {
-            self.ledger.add_history(&mut process);
+            self.ledger.add_history(&mut process, usize::MAX);
         }
         let calls = self.ledger.calls_in_use().chain(process.calls().copied());
         let ids: FxHashSet<u64> = calls

@@ -71,15 +71,45 @@ impl History {
         self.islands = Vec::new();
     }
 
-    pub fn with(&self, unfinished: impl Iterator<Item = Call>) -> Vec<Call> {
+    /// At most `most` of its own calls, of which the islands give way first.
+    pub fn with(&self, most: usize, unfinished: impl Iterator<Item = Call>) -> Vec<Call> {
         let islands = self.islands.iter().flat_map(|(_, calls)| calls);
         let mut calls: Vec<Call> = islands
             .chain(&self.latest)
+            .rev()
+            .take(most)
             .copied()
             .chain(unfinished)
             .collect();
         calls.sort_unstable_by_key(|call| (call.start_ns, call.thread, call.api));
         calls.dedup();
         calls
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use cuwhy_recording::SECOND;
+
+    #[test]
+    fn a_short_copy_has_the_latest_calls_and_a_whole_one_has_the_islands_too() {
+        let mut history = History::default();
+        history.set_room(3);
+        for second in 1..=6 {
+            history.push(Call {
+                start_ns: second * SECOND,
+                ..Call::default()
+            });
+            if second == 1 {
+                history.keep(SECOND, SECOND);
+            }
+        }
+        let seconds = |most| {
+            let calls = history.with(most, std::iter::empty());
+            Vec::from_iter(calls.iter().map(|call| call.start_ns / SECOND))
+        };
+        assert_eq!(seconds(2), [5, 6]);
+        assert_eq!(seconds(usize::MAX), [1, 4, 5, 6]);
     }
 }

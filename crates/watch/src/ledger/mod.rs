@@ -368,8 +368,10 @@ impl Ledger {
             .collect()
     }
 
-    pub fn add_history(&self, process: &mut Process) {
-        process.history = self.history.with(self.queues.unfinished_calls());
+    pub fn add_history(&self, process: &mut Process, most_calls: usize) {
+        process.history = self
+            .history
+            .with(most_calls, self.queues.unfinished_calls());
         process.operations = self.collectives.history();
         process.ranges = self.ranges.iter().cloned().collect();
     }

@@ -95,7 +95,7 @@ impl Replay {
     fn evidence(&self) -> Process {
         let pending = self.ledger.pending(Vec::new(), Vec::new(), 32);
         let mut process = self.ledger.evidence(pending);
-        self.ledger.add_history(&mut process);
+        self.ledger.add_history(&mut process, usize::MAX);
         process
     }
 
