@@ -1,11 +1,12 @@
 // One of a graph's alike nodes hangs. Without a dump, its marks tell which.
 // expect: kernel-hang kernel=wait_for_flag
 // flags: --hang-after 1s
+// signal: INT after 1.5s
 #include "harness.cuh"
 
 __global__ void wait_for_flag(volatile int *flag) {
   unsigned long long start = nanos();
-  while (*flag == 0 && nanos() - start < 3000 * MILLISECOND) {}
+  while (*flag == 0 && nanos() - start < 20000 * MILLISECOND) {}
 }
 
 int main() {
@@ -22,6 +23,7 @@ int main() {
   CHECK(cudaGraphInstantiateWithFlags(&replay, graph, 0));
 
   CHECK(cudaGraphLaunch(replay, stream));
+  say("ready");
   say("waiting");
   CHECK(cudaStreamSynchronize(stream));
 }

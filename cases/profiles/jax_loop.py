@@ -46,7 +46,7 @@ def train(step, state):
         nudge(small)  # <- launch-bound
     if planted == "compile":
         nudge(numpy.zeros(step + 2, "float32"))  # <- compile
-    for _ in range(40 if planted == "allocator" else 0):
+    for _ in range(40 if planted == "allocator" and step >= 0 else 0):
         nudge(large)  # <- allocator
     return state
 

@@ -9,7 +9,7 @@ use cuwhy_recording::Frame;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;
 
-/// Bounds each table. Later sites count as ordinary ones, with no path.
+/// Bounds each table. Later sites count as native ones, with no path.
 const MAX_ENTRIES: usize = 1 << 16;
 /// Python's default limit on recursion.
 const MAX_DEPTH: usize = 1000;
@@ -17,8 +17,10 @@ const MAX_DEPTH: usize = 1000;
 /// The part that a site's calls play in a loop.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Part {
+    /// No line of a Python program made them.
     #[default]
-    Ordinary,
+    Native,
+    Scripted,
     /// They belong to the optimizer that this stands for: a hash of its callers.
     Optimizer(u64),
     /// They time an autotuner's candidates.
@@ -37,7 +39,7 @@ struct KnownFrame {
 #[derive(Default)]
 pub struct Origins {
     frames: FxHashMap<u64, KnownFrame>,
-    /// Of the sites that are not ordinary.
+    /// Of the sites that have Python frames.
     parts: FxHashMap<u64, Part>,
     paths: FxHashMap<u64, u64>,
     /// Each path without its innermost frame.
@@ -58,7 +60,7 @@ impl Origins {
 
     /// Its frames come innermost first.
     pub fn add_site(&mut self, site: u64, frames: &[u64]) {
-        if self.paths.len().max(self.callers.len()) >= MAX_ENTRIES {
+        if self.parts.len().max(self.callers.len()) >= MAX_ENTRIES {
             return;
         }
         let frames = Vec::from_iter(frames.iter().filter_map(|id| self.frames.get(id)));
@@ -70,6 +72,8 @@ impl Origins {
             let callers = frames.iter().rev().take_while(|frame| !frame.is_optimizer);
             let optimizer = Part::Optimizer(callers.fold(0, extend));
             self.parts.insert(site, optimizer);
+        } else if !frames.is_empty() {
+            self.parts.insert(site, Part::Scripted);
         }
         let mut path = 0;
         for frame in frames.iter().rev().filter(|frame| frame.is_on_path) {

@@ -21,6 +21,12 @@ type Entry<'a> = (&'a Key, &'a Site);
 pub fn marker(sites: &FxHashMap<Key, Site>, incumbent: Option<Key>) -> Option<Key> {
     let looping = sites.iter().filter(|(_, site)| site.visits >= MIN_VISITS);
     let widest = |&(key, site): &Entry| (site.covered_ns, *key);
+    // A Python program's steps pass through its lines. Other threads' loops, such as XLA's
+    // autotuner, count only where they dwarf those.
+    let most_ns = looping.clone().max_by_key(widest)?.1.covered_ns;
+    let is_scripted =
+        (looping.clone()).any(|(_, site)| !site.is_native && site.covered_ns > most_ns / 10);
+    let looping = looping.filter(|(_, site)| !(is_scripted && site.is_native));
     let (&(device, _), main) = looping.clone().max_by_key(widest)?;
     let mut all = Vec::from_iter(looping.filter(|(key, site)| {
         key.0 == device && site.first_ns <= main.last_ns && main.first_ns <= site.last_ns

@@ -46,6 +46,7 @@ enum Sort {
 #[derive(Default)]
 struct Site {
     sort: Sort,
+    is_native: bool,
     /// The call site of its latest visit.
     id: u64,
     visits: u64,
@@ -71,6 +72,7 @@ pub struct StepLog {
     calls: u64,
     /// The GPU and site of the latest call.
     latest: Key,
+    is_latest_native: bool,
     /// All the time that has gone into compiling.
     compiling_ns: u64,
     /// No round that began by this call has a known length.
@@ -86,6 +88,7 @@ impl StepLog {
             return;
         }
         (self.calls, self.latest) = (self.calls + 1, (call.device, call.site));
+        self.is_latest_native = part == Part::Native;
         if let Part::Optimizer(id) = part {
             // An optimizer may loop over its parameters, so only the call that enters it counts.
             if self.optimizing.replace(call.thread) != Some(call.thread) {
@@ -140,7 +143,7 @@ impl StepLog {
             false => OTHER_STRETCHES,
         };
         let site = self.sites.entry(key).or_default();
-        (site.sort, site.id) = (sort, self.latest.1);
+        (site.sort, site.id, site.is_native) = (sort, self.latest.1, self.is_latest_native);
         let compiled_ns = self.compiling_ns - site.compiling_ns;
         site.compiling_ns = self.compiling_ns;
         if site.last_call > self.interrupted_call {

@@ -138,6 +138,18 @@ fn an_autotuners_loops_are_not_the_programs() {
 }
 
 #[test]
+fn a_loop_in_a_frameworks_own_thread_is_not_a_python_programs() {
+    let mut program = Program::default();
+    program.describe(100..103, "jax/_src/pjit.py", "call");
+    for _ in 0..44 {
+        program.launch(1..20, 5);
+        program.wait(20);
+    }
+    program.launch(100..103, 360);
+    assert_eq!(program.steps(), 360);
+}
+
+#[test]
 fn a_loop_of_compilations_is_not_the_main_one() {
     let mut program = Program::default();
     for _ in 0..9 {

@@ -1,3 +1,4 @@
+use crate::blame::assert_in_words;
 use crate::waits::calls::Stuck;
 use crate::words::{duration, gpu_name, work_at};
 use crate::{About, Code, Finding, Scene};
@@ -99,6 +100,14 @@ pub fn explain(scene: Scene, stuck: &Stuck) -> Finding {
                 finding.say(format!("{work} never finished"));
             }
         }
+    }
+    if let Some(words) = process.end.assertion.as_deref().and_then(assert_in_words) {
+        finding.say(format!(
+            "{words}; the driver printed that, but has returned no error"
+        ));
+        finding.help = "mend the assert's cause: check the indices, labels or values that the \
+            unfinished kernel was given"
+            .into();
     }
     if process.counts.dropped_records > 0 || process.counts.unmarked_work > 0 {
         finding.say("some work was not recorded or followed, and the call may be waiting for that");

@@ -70,6 +70,17 @@ fn an_old_view_of_the_streams_accuses_no_kernel() {
 }
 
 #[test]
+fn an_assert_that_the_driver_printed_and_never_returned_is_quoted() {
+    let mut sketch = spinning(Sketch::killed());
+    sketch.wait(Kind::StreamSync, 2, 20);
+    sketch.process.pending.view_ns = THEN;
+    let printed = "Loss.cu:90: f(): block: [0,0,0], thread: [3,0,0] Assertion `x <= 1` failed.\n";
+    sketch.process.end.assertion = Some(printed.into());
+    let finding = sketch.diagnose().expect(Code::DriverHang, Error, 20);
+    assert!(finding.says("the assert `x <= 1` failed at Loss.cu:90"));
+}
+
+#[test]
 fn a_free_waits_for_a_kernel_on_any_stream() {
     let mut sketch = spinning(Sketch::killed());
     sketch.wait(Kind::Free, 0, 20);
