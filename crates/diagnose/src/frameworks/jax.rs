@@ -20,6 +20,7 @@ pub const TABLE: Table = &[
         ],
     ),
     (Pool, &[Package("jax_plugins"), Package("jaxlib")]),
+    (ManagesMemory, &[Native("stream_executor::MemoryAllocator")]),
     (
         AwaitsJaxResult,
         &[

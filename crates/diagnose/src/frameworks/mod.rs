@@ -41,6 +41,8 @@ pub enum Role {
     BuildsModel,
     /// It belongs to a pool, which takes memory from the driver and hands out parts of it.
     Pool,
+    /// It is inside a framework's allocator, which may wait for the GPU before it frees.
+    ManagesMemory,
     /// It takes memory for cuBLAS's own use, at a thread's first product.
     BlasWorkspace,
     /// It joins an evaluation's results to those of the batches before.

@@ -74,6 +74,10 @@ pub const TABLE: Table = &[
         &[Namespace("c10::cuda::CUDACachingAllocator::Native")],
     ),
     (
+        ManagesMemory,
+        &[Namespace("c10::cuda::CUDACachingAllocator::Native")],
+    ),
+    (
         BlasWorkspace,
         &[
             Native("at::cuda::setWorkspaceForHandle"),

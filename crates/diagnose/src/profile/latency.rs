@@ -1,7 +1,8 @@
 //! Turns the time in which work was unfinished into the time in which it ran.
 //!
 //! Work on an idle stream starts a moment after its launch, and its end reaches the host a moment
-//! late. So a look that finds work younger than these two delays together has found an idle GPU.
+//! late. But the watcher also misses much of the work that is that young, and beside CUPTI's times
+//! on an H100 and an H200 the two cancel. So all unfinished work counts as running.
 //! Work that stands in line has no such delay, but the GPU rests briefly between two pieces.
 //!
 //! Both matter only for kernels of a few microseconds. Neither can be seen in the run itself, so
@@ -10,10 +11,9 @@
 use crate::totals::AGE_OF_BEGUN_WORK;
 use cuwhy_recording::{AGE_STEP_NS, WorkTotal};
 
-/// In steps of [`AGE_STEP_NS`]. On an H200, this gives the busy share that CUPTI measures.
-pub const LATENCY: usize = 1;
-pub const MAX_LATENCY: usize = 4;
-/// There, each further kernel in line adds 1.5 µs with its start-up.
+/// How much later than that work may start, in steps of [`AGE_STEP_NS`].
+pub const MAX_LATENCY: usize = 3;
+/// Between two kernels in line, on those GPUs.
 const GAP_NS: f64 = 1000.0;
 /// As a share of the gaps.
 pub const GAP_ERROR: f64 = 0.5;
@@ -41,7 +41,7 @@ impl Gaps {
         let (mut count, mut ran_ns, mut young_ns) = (0.0, 0.0, [0.0; AGE_OF_BEGUN_WORK]);
         for one in work {
             count += one.runs.count as f64;
-            ran_ns += running_ns(one.runs.total_ns, &one.by_age_ns, LATENCY);
+            ran_ns += one.runs.total_ns as f64;
             (young_ns.iter_mut().zip(&one.by_age_ns)).for_each(|(sum, &ns)| *sum += ns as f64);
         }
         // Work that had nothing to wait for spends each early step of its age at the head. The

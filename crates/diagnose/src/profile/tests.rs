@@ -32,7 +32,7 @@ impl Simulation {
             accounts: Accounts::new(false),
             now_ns: SECOND,
             chance: seed,
-            delays_ns: (MICROSECOND, MICROSECOND),
+            delays_ns: (0, MICROSECOND),
             queue: VecDeque::new(),
             free_ns: 0,
             look_ns: SECOND,
@@ -192,7 +192,7 @@ fn the_rests_between_tiny_kernels_in_line_are_idle_time() {
 
 #[test]
 fn the_stated_error_covers_other_delays() {
-    for latency in 0..=4 {
+    for latency in 0..=3 {
         let recording = Simulation::run(latency, 1000, |program| {
             program.delays_ns.0 = latency * MICROSECOND;
             for _ in 0..200 {
@@ -295,6 +295,22 @@ fn a_wait_that_only_stacks_show_is_charged_too() {
     let file = "/v/site-packages/jax/_src/array.py";
     (symbols.frames).push(crate::testing::python(file, "_value", 1));
     assert_eq!(top(&recording), (Cause::Sync, Some(2)));
+}
+
+#[test]
+fn a_wait_inside_an_allocator_is_the_allocators() {
+    let mut recording = Simulation::run(1, 300, |program| {
+        program.host(4000);
+        program.launch(1, 5000);
+        program.wait(2);
+    });
+    assert_eq!(top(&recording), (Cause::Sync, Some(2)));
+    let symbols = &mut recording.processes[0].symbols;
+    (symbols.sites).insert(2, vec![symbols.frames.len() as u32, 1]);
+    let free = "stream_executor::MemoryAllocator::AllocationTracker::Free";
+    let module = "/v/site-packages/jax_plugins/xla_cuda_plugin.so";
+    symbols.frames.push(crate::testing::native(module, free));
+    assert_eq!(top(&recording), (Cause::Allocator, Some(2)));
 }
 
 #[test]

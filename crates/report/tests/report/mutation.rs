@@ -8,10 +8,18 @@ use std::sync::LazyLock;
 static SEEDS: LazyLock<Vec<Value>> =
     LazyLock::new(|| seeds(&Path::new(env!("CARGO_MANIFEST_DIR")).join("..")));
 
+/// A large recording takes long and has the same fields, so it gets fewer rounds.
+fn rounds(seed: &Value, most: usize) -> usize {
+    const SMALL_BYTES: usize = 50_000;
+    (most * SMALL_BYTES / seed.to_string().len()).clamp(1, most)
+}
+
 #[test]
 fn changed_values_give_reports_or_an_error() {
     let (mut random, mut read) = (fastrand::Rng::with_seed(1), 0);
-    for seed in SEEDS.iter().cycle().take(6 * SEEDS.len()) {
+    let repeated = |seed| std::iter::repeat_n(seed, rounds(seed, 6));
+    let trials = Vec::from_iter(SEEDS.iter().flat_map(repeated));
+    for &seed in &trials {
         let mut seed = seed.clone();
         for _ in 0..40 {
             let part = ["process", "process", "process", "run", "history"][random.usize(..5)];
@@ -19,7 +27,7 @@ fn changed_values_give_reports_or_an_error() {
         }
         read += reread(&seed).iter().map(report).count();
     }
-    assert!(read > 3 * SEEDS.len(), "only {read} were read");
+    assert!(read > trials.len() / 2, "only {read} were read");
 }
 
 const QUANTITIES: [&str; 14] = [
@@ -61,8 +69,8 @@ fn push_to_edges(value: &mut Value, name: &str, one_in: usize, random: &mut fast
 #[test]
 fn numbers_at_their_edges_give_reports() {
     let (mut random, mut findings) = (fastrand::Rng::with_seed(2), 0);
-    for one_in in [2, 6, 20] {
-        for seed in SEEDS.iter() {
+    for seed in SEEDS.iter() {
+        for one_in in [6, 20, 2].into_iter().take(rounds(seed, 3)) {
             let mut seed = seed.clone();
             push_to_edges(&mut seed, "", one_in, &mut random);
             findings += report(&reread(&seed).unwrap());

@@ -28,17 +28,18 @@ pub fn marker(sites: &FxHashMap<Key, Site>, incumbent: Option<Key>) -> Option<Ke
         (looping.clone()).any(|(_, site)| !site.is_native && site.covered_ns > most_ns / 10);
     let looping = looping.filter(|(_, site)| !(is_scripted && site.is_native));
     let (&(device, _), main) = looping.clone().max_by_key(widest)?;
-    let mut all = Vec::from_iter(looping.filter(|(key, site)| {
-        key.0 == device && site.first_ns <= main.last_ns && main.first_ns <= site.last_ns
-    }));
-    all.sort_unstable_by_key(|&(key, site)| (Reverse(site.visits), *key));
-    // Evaluation may well take longer than training.
+    let on_device = looping.filter(|(key, _)| key.0 == device);
+    // Evaluation or setting up may well take longer than training.
     let trains =
         |(_, site): &Entry| site.sort == Sort::Optimizer && site.covered_ns >= main.covered_ns / 10;
-    let optimizers = Vec::from_iter(all.iter().copied().filter(trains));
+    let optimizers = Vec::from_iter(on_device.clone().filter(trains));
     if !optimizers.is_empty() {
         return best_of(&optimizers, incumbent);
     }
+    let overlaps =
+        |(_, site): &Entry| site.first_ns <= main.last_ns && main.first_ns <= site.last_ns;
+    let mut all = Vec::from_iter(on_device.filter(overlaps));
+    all.sort_unstable_by_key(|&(key, site)| (Reverse(site.visits), *key));
     let is_wide = |(_, site): &Entry| site.covered_ns >= main.covered_ns / 2;
     let wide = Vec::from_iter(all.iter().copied().filter(is_wide));
     // Of nested ranges, the outermost comes last.

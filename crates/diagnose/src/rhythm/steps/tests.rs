@@ -124,6 +124,21 @@ fn the_optimizer_settles_it_under_gradient_accumulation() {
 }
 
 #[test]
+fn a_slow_first_pass_over_the_layers_does_not_outweigh_the_optimizer() {
+    let mut program = Program::default();
+    program.describe(50..52, "torch/optim/sgd.py", "_multi_tensor_sgd");
+    for _ in 0..5 {
+        program.now_ns += 20_000_000;
+        program.launch(100..103, 1);
+    }
+    for _ in 0..60 {
+        program.launch(1..20, 1);
+        program.launch(50..52, 1);
+    }
+    assert_eq!(program.steps(), 60);
+}
+
+#[test]
 fn an_autotuners_loops_are_not_the_programs() {
     let mut program = Program::default();
     program.describe(500..503, "triton/testing.py", "do_bench");

@@ -65,7 +65,9 @@ pub fn of(
 ) -> &'static About {
     let has_page = (process.fault_address.as_ref()).is_some_and(|seen| seen.access.is_some());
     match dumped {
-        Some((FaultKind::Trap | FaultKind::Other, _)) if result == ASSERT => &DEVICE_ASSERT,
+        Some((FaultKind::Trap | FaultKind::Other, _)) | None if has_asserted(process, result) => {
+            &DEVICE_ASSERT
+        }
         Some((FaultKind::Trap, Some(kernel))) if checks_indices(&kernel.name) => &DEVICE_ASSERT,
         Some((FaultKind::Other, _)) | None if result == 0 && has_page => &ILLEGAL_ADDRESS,
         Some((FaultKind::Other, _)) | None => of_result(result),
@@ -73,11 +75,15 @@ pub fn of(
     }
 }
 
+/// On a shared GPU, the driver may print an assert and then return another error.
+pub fn has_asserted(process: &Process, result: u32) -> bool {
+    result == ASSERT || process.end.assertion.is_some()
+}
+
 fn of_result(result: u32) -> &'static About {
     match result {
         700 | 717 => &ILLEGAL_ADDRESS,
         702 => &WATCHDOG_TIMEOUT,
-        ASSERT => &DEVICE_ASSERT,
         714 => &STACK_OVERFLOW,
         715 | 718 => &ILLEGAL_INSTRUCTION,
         716 => &MISALIGNED_ADDRESS,

@@ -1,3 +1,4 @@
+use super::exceptions::has_asserted;
 use crate::results::{meaning, result_name};
 use crate::words::{call_at, gpu_name};
 use crate::{About, Code, Finding, Scene};
@@ -20,6 +21,11 @@ const XID_AFTER_NS: u64 = 2 * SECOND;
 
 pub(super) fn find(scene: Scene, fault: &Fault, device: Option<u16>) -> Option<Finding> {
     let process = scene.process;
+    let is_named = HARDWARE_RESULTS.contains(&fault.result);
+    // A failed assert is the kernel's own doing, whatever the driver logs while it stops that kernel.
+    if !is_named && has_asserted(process, fault.result) {
+        return None;
+    }
     let mut finding = Finding::new(&ABOUT, process, String::new());
     let near = (
         fault.seen_ns.saturating_sub(XID_BEFORE_NS),
@@ -29,7 +35,6 @@ pub(super) fn find(scene: Scene, fault: &Fault, device: Option<u16>) -> Option<F
         .say_xids(scene, device, near.0, near.1)
         .into_iter()
         .find(|xid| xid.hardware);
-    let is_named = HARDWARE_RESULTS.contains(&fault.result);
     let cause = if is_named {
         meaning(fault.result)
     } else {

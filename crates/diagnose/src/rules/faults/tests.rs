@@ -70,6 +70,10 @@ fn an_xid_of_the_hardwares_acquits_the_kernel_only_if_it_is_near() {
         ..Xid::default()
     });
     sketch.diagnose().expect(Code::HardwareFault, Error, None);
+    sketch.process.end.assertion = Some("Assertion `i < n` failed.".into());
+    let finding = sketch.diagnose().expect(Code::DeviceAssert, Error, 10);
+    assert!(finding.says("Xid 79"));
+    sketch.process.end.assertion = None;
     sketch.run.machine.xids[0].at_ns = THEN;
     sketch.diagnose().expect(Code::LaunchFailure, Error, 10);
 }
