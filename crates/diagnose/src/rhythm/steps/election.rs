@@ -1,7 +1,7 @@
 //! Picks the site that marks the steps.
 //!
-//! An optimizer's step settles it, and failing that a range that is named as a step.
-//! Otherwise the sites that fill much of the run are grouped by
+//! The main loop is that of the site with the most [`weight`]. An optimizer's step marks it, and
+//! failing that a range that is named as a step. Otherwise the sites that fill much of it are grouped by
 //! their number of visits, which gives one level for each nested loop. The step is the outermost
 //! level that is more than an occasional extra, such as a log line, and less than an epoch.
 
@@ -10,6 +10,8 @@ use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 
 const MIN_VISITS: u64 = 5;
+/// Fewer rounds than this may be a model's layers in their first, slow pass.
+const CONVINCING_VISITS: u64 = 20;
 /// Few models have more layers than this, and few epochs fewer steps.
 const MAX_INNER_ROUNDS: u64 = 100;
 /// A round that is quicker than this and waits for nothing is a part of a step, however many come.
@@ -20,21 +22,12 @@ type Entry<'a> = (&'a Key, &'a Site);
 /// The `incumbent` stays if it is as good as any other.
 pub fn marker(sites: &FxHashMap<Key, Site>, incumbent: Option<Key>) -> Option<Key> {
     let looping = sites.iter().filter(|(_, site)| site.visits >= MIN_VISITS);
-    let widest = |&(key, site): &Entry| (site.covered_ns, *key);
-    // A Python program's steps pass through its lines. Other threads' loops, such as XLA's
-    // autotuner, count only where they dwarf those.
-    let most_ns = looping.clone().max_by_key(widest)?.1.covered_ns;
-    let is_scripted =
-        (looping.clone()).any(|(_, site)| !site.is_native && site.covered_ns > most_ns / 10);
-    let looping = looping.filter(|(_, site)| !(is_scripted && site.is_native));
-    let (&(device, _), main) = looping.clone().max_by_key(widest)?;
-    let on_device = looping.filter(|(key, _)| key.0 == device);
-    // Evaluation or setting up may well take longer than training.
-    let trains =
-        |(_, site): &Entry| site.sort == Sort::Optimizer && site.covered_ns >= main.covered_ns / 10;
-    let optimizers = Vec::from_iter(on_device.clone().filter(trains));
-    if !optimizers.is_empty() {
-        return best_of(&optimizers, incumbent);
+    let (&(device, _), main) = (looping.clone()).max_by_key(|&(key, site)| (weight(site), *key))?;
+    let on_device =
+        looping.filter(|(key, site)| key.0 == device && (main.is_native || !site.is_native));
+    if main.sort == Sort::Optimizer {
+        let optimizers = on_device.filter(|(_, site)| site.sort == Sort::Optimizer);
+        return best_of(&Vec::from_iter(optimizers), incumbent);
     }
     let overlaps =
         |(_, site): &Entry| site.first_ns <= main.last_ns && main.first_ns <= site.last_ns;
@@ -59,6 +52,19 @@ pub fn marker(sites: &FxHashMap<Key, Site>, incumbent: Option<Key>) -> Option<Ke
     let usual = step[step.len() / 2].1.visits;
     let regular = step.partition_point(|(_, site)| site.visits > usual + 1);
     best_of(&step[regular..], incumbent)
+}
+
+/// The time that a site's loop fills, scaled by how likely such a loop is to be the main one.
+fn weight(site: &Site) -> u128 {
+    let rounds = site.visits.min(CONVINCING_VISITS);
+    let favour = match site.sort {
+        // Evaluation or setting up may well take longer than training.
+        Sort::Optimizer => 100 * CONVINCING_VISITS,
+        // A Python program's steps pass through its lines, unlike those of XLA's autotuner.
+        _ if !site.is_native => 10 * rounds,
+        _ => rounds,
+    };
+    u128::from(site.covered_ns) * u128::from(favour)
 }
 
 /// Of the sites that fill the most time, the one that spans the least: the others' first or last

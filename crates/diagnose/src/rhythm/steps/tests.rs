@@ -124,17 +124,40 @@ fn the_optimizer_settles_it_under_gradient_accumulation() {
 }
 
 #[test]
-fn a_slow_first_pass_over_the_layers_does_not_outweigh_the_optimizer() {
+fn a_slow_first_pass_over_the_layers_is_not_the_loop() {
     let mut program = Program::default();
-    program.describe(50..52, "torch/optim/sgd.py", "_multi_tensor_sgd");
     for _ in 0..5 {
         program.now_ns += 20_000_000;
         program.launch(100..103, 1);
     }
     for _ in 0..60 {
+        program.launch(1..22, 1);
+    }
+    assert_eq!(program.steps(), 60);
+}
+
+#[test]
+fn a_few_long_steps_outweigh_a_busy_setting_up() {
+    let mut program = Program::default();
+    program.launch(100..102, 25_000);
+    for _ in 0..8 {
+        program.now_ns += 1_000_000_000;
+        program.launch(1..3, 1);
+    }
+    assert_eq!(program.steps(), 8);
+}
+
+#[test]
+fn training_outweighs_a_longer_evaluation() {
+    let mut program = Program::default();
+    program.describe(1..20, "timm/models/resnet.py", "forward");
+    program.describe(100..120, "timm/models/resnet.py", "forward");
+    program.describe(50..52, "torch/optim/sgd.py", "_multi_tensor_sgd");
+    for _ in 0..60 {
         program.launch(1..20, 1);
         program.launch(50..52, 1);
     }
+    program.launch(100..120, 300);
     assert_eq!(program.steps(), 60);
 }
 
