@@ -57,6 +57,8 @@ impl Phase {
             Self::Hangs => jobs.min(12),
             // Each job has two ranks or more, and each rank takes a core.
             Self::Ranks => jobs.div_ceil(2),
+            // Each fault stops the whole GPU, and many at once can make the driver time out.
+            Self::Faults => jobs.min(8),
             Self::Repeats => jobs.min(4),
             _ => jobs,
         }
