@@ -2,10 +2,11 @@
 
 use crate::arch::upper_halves_within;
 use crate::call::Call;
+use crate::driver::KernelNode;
 use crate::kernels::Parameter;
 use crate::sys::read;
 use cuwhy_ring::{ApiId, Argument, Kind, Operand, Shape};
-use std::mem::MaybeUninit;
+use std::mem::{MaybeUninit, offset_of};
 use zerocopy::IntoBytes;
 
 const MAX_ARGUMENTS: usize = 48;
@@ -28,9 +29,14 @@ unsafe fn unpack(call: &Call) -> Option<([u32; 7], usize, usize)> {
     // SAFETY: the layouts of `CUDA_KERNEL_NODE_PARAMS`, `CUlaunchConfig` and `CUDA_LAUNCH_PARAMS`.
     unsafe {
         match (call.api.kind, call.api.stream) {
-            (Kind::GraphNode, _) => {
-                pointer(args[4]).map(|node| (read(node + 8), read(node + 40), read(node + 48)))
-            }
+            // Field by field, since a node of the first version is shorter than a `KernelNode`.
+            (Kind::GraphNode, _) => pointer(args[4]).map(|node| {
+                (
+                    read(node + offset_of!(KernelNode, grid)),
+                    read(node + offset_of!(KernelNode, arguments)),
+                    read(node + offset_of!(KernelNode, extra)),
+                )
+            }),
             (_, Operand::Field(0, 32)) => pointer(args[0]).map(|c| (read(c), args[2], args[3])),
             (_, Operand::Field(..)) => pointer(args[0]).map(|p| (read(p + 8), read(p + 48), 0)),
             (_, Operand::Arg(8)) => {
@@ -48,7 +54,7 @@ pub fn node_kernel(call: &Call, function: u64) -> u64 {
     let has_kernel = call.index == ApiId::cuGraphAddKernelNode_v2 as usize && call.args[4] != 0;
     if function == 0 && has_kernel {
         // SAFETY: the layout of `CUDA_KERNEL_NODE_PARAMS_v2`.
-        unsafe { read(call.args[4] + 56) }
+        unsafe { read(call.args[4] + offset_of!(KernelNode, kernel)) }
     } else {
         function
     }

@@ -2,9 +2,11 @@
 
 use super::Pattern::*;
 use super::Role::*;
-use super::Table;
+use super::{Pattern, Table};
 
-pub const TABLE: Table = &[
+const ALLOCATOR: &[Pattern] = &[Namespace("c10::cuda::CUDACachingAllocator::Native")];
+
+pub(super) const TABLE: Table = &[
     (
         Compiler,
         &[
@@ -69,14 +71,8 @@ pub const TABLE: Table = &[
             Method("from_pretrained"),
         ],
     ),
-    (
-        Pool,
-        &[Namespace("c10::cuda::CUDACachingAllocator::Native")],
-    ),
-    (
-        ManagesMemory,
-        &[Namespace("c10::cuda::CUDACachingAllocator::Native")],
-    ),
+    (Pool, ALLOCATOR),
+    (ManagesMemory, ALLOCATOR),
     (
         BlasWorkspace,
         &[

@@ -57,16 +57,19 @@ pub fn is_alive(stat: &Stat) -> bool {
     !matches!(stat.state, 'Z' | 'X') || stat.num_threads > 1
 }
 
-pub fn everybody() -> impl Iterator<Item = Stat> {
+pub fn everybody() -> Vec<Stat> {
     let listed = proc_is_ours().then(all_processes).and_then(Result::ok);
-    (listed.into_iter().flatten()).filter_map(|process| process.ok()?.stat().ok())
+    let processes = listed.into_iter().flatten();
+    processes
+        .filter_map(|process| process.ok()?.stat().ok())
+        .collect()
 }
 
 /// Our children that run our own executable, or have ended and wait to be reaped.
 pub fn own_copies() -> impl Iterator<Item = u32> {
     let executable = |pid| Process::new(pid).and_then(|process| process.exe()).ok();
     let us = std::process::id() as i32;
-    let children = everybody().filter(move |one| one.ppid == us);
+    let children = everybody().into_iter().filter(move |one| one.ppid == us);
     children
         .filter(move |one| executable(one.pid).is_none_or(|path| Some(path) == executable(us)))
         .map(|one| one.pid as u32)

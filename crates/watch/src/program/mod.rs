@@ -16,6 +16,7 @@ pub use signals::{exit_as, is_asked_to_end};
 use crate::now_ns;
 use cuwhy_recording::Ending;
 use cuwhy_stacks::Relatives;
+use procfs::process::Stat;
 use role::{Role, group_of};
 use signals::{Signal, Signals};
 use std::ffi::OsString;
@@ -223,25 +224,19 @@ impl Program {
 
     /// `recorded` are processes that are known to belong to the run.
     pub fn relatives(&self, recorded: &[u32]) -> Relatives {
-        let everybody = Vec::from_iter(family::everybody());
-        let members = self
-            .family
-            .members(&everybody, recorded, self.witness_pid());
+        let everybody = family::everybody();
+        let members = self.descendants(&everybody, recorded);
         Relatives::among(everybody, members.iter().map(|one| one.pid).collect())
     }
 
-    fn descendants(&self, recorded: &[u32]) -> Vec<family::Member> {
-        let everybody = Vec::from_iter(family::everybody());
-        self.family
-            .members(&everybody, recorded, self.witness_pid())
-    }
-
-    fn witness_pid(&self) -> Option<u32> {
-        self.witness.as_ref().map(|witness| witness.pid)
+    fn descendants(&self, everybody: &[Stat], recorded: &[u32]) -> Vec<family::Member> {
+        let witness = self.witness.as_ref().map(|witness| witness.pid);
+        self.family.members(everybody, recorded, witness)
     }
 
     pub fn remember_descendants(&mut self, recorded: &[u32]) {
-        self.family.remember(self.descendants(recorded));
+        self.family
+            .remember(self.descendants(&family::everybody(), recorded));
     }
 
     /// Kills the program, the remembered descendants, and any that they start meanwhile.
@@ -249,7 +244,7 @@ impl Program {
         // A process that is stuck inside the driver may never go.
         let deadline = Instant::now() + Duration::from_secs(5);
         while Instant::now() < deadline {
-            let left = self.descendants(&[]);
+            let left = self.descendants(&family::everybody(), &[]);
             if left.is_empty() && self.ending.is_some() {
                 break;
             }
