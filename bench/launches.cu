@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <iostream>
 #include <string>
@@ -14,6 +15,8 @@
 constexpr int LAUNCHES = 4000, THREADS = 8, NODES = 200, REPLAYS = 50;
 // More events than the launch queue holds, so that none is recorded again while it is pending.
 constexpr int EVENTS = 2048;
+// More than a core's own caches hold.
+constexpr int COLD_LAUNCHES = 200, EVICTED_BYTES = 4 << 20, CACHE_LINE = 64;
 
 __global__ void empty() {}
 
@@ -40,21 +43,55 @@ cudaStream_t new_stream() {
   return stream;
 }
 
-double plain_launches() {
-  return time_each(LAUNCHES, [](int) { empty<<<1, 1>>>(); });
-}
-
 std::vector<cudaEvent_t> new_events(int count) {
   std::vector<cudaEvent_t> events(count);
   for (auto &event : events) CHECK(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
   return events;
 }
 
-double launches_with_events() {
+// A framework's own code empties the caches between two launches. Only the launches are timed.
+template <class Step>
+double time_cold(Step step) {
+  static volatile char *others = new char[EVICTED_BYTES]();
+  std::vector<double> times;
+  for (int i = 0; i < COLD_LAUNCHES; i++) {
+    for (int at = 0; at < EVICTED_BYTES; at += CACHE_LINE) others[at] = others[at] + 1;
+    auto start = Clock::now();
+    step(i);
+    times.push_back(seconds_since(start));
+  }
+  CHECK(cudaDeviceSynchronize());
+  std::sort(times.begin(), times.end());
+  return times[COLD_LAUNCHES / 2];
+}
+
+void launch_with(cudaLaunchAttribute attribute) {
+  cudaLaunchConfig_t config = {dim3(1), dim3(1), 0, nullptr, &attribute, 1};
+  CHECK(cudaLaunchKernelEx(&config, empty));
+}
+
+// Launches with one of the marks that a recorder could use, or with none.
+double launches(bool is_cold, const std::string &mark) {
+  auto time = [&](auto step) { return is_cold ? time_cold(step) : time_each(LAUNCHES, step); };
+  if (mark.empty()) return time([](int) { empty<<<1, 1>>>(); });
   static auto events = new_events(EVENTS);
-  return time_each(LAUNCHES, [](int i) {
-    empty<<<1, 1>>>();
-    cudaEventRecord(events[i % EVENTS]);
+  if (mark == "event") {
+    return time([](int i) {
+      empty<<<1, 1>>>();
+      cudaEventRecord(events[i % EVENTS]);
+    });
+  }
+  if (mark == "programmatic") {
+    return time([](int i) {
+      cudaLaunchAttribute attribute = {cudaLaunchAttributeProgrammaticEvent};
+      attribute.val.programmaticEvent = {events[i % EVENTS], 0, 0};
+      launch_with(attribute);
+    });
+  }
+  return time([](int i) {
+    cudaLaunchAttribute attribute = {cudaLaunchAttributeLaunchCompletionEvent};
+    attribute.val.launchCompletionEvent = {events[i % EVENTS], 0};
+    launch_with(attribute);
   });
 }
 
@@ -123,16 +160,16 @@ int main() {
   empty<<<1, 1>>>();
   CHECK(cudaDeviceSynchronize());
   std::cout << getpid() << std::endl;
-  for (std::string job; std::cin >> job;) {
-    if (const std::string prefix = "without:"; job.rfind(prefix, 0) == 0) {
-      std::cout << leave_out(job.substr(prefix.size())) << std::endl;
+  for (std::string line; std::cin >> line;) {
+    size_t colon = line.find(':');
+    std::string job = line.substr(0, colon), detail = colon == line.npos ? "" : line.substr(colon + 1);
+    if (job == "without") {
+      std::cout << leave_out(detail) << std::endl;
       continue;
     }
-    double seconds = job == "launch"          ? plain_launches()
-                     : job == "launch-floor"  ? launches_with_events()
-                     : job == "threads"       ? threaded_launches(false)
-                     : job == "threads-floor" ? threaded_launches(true)
-                                              : graph_replays();
+    double seconds = job == "threads" ? threaded_launches(!detail.empty())
+                     : job == "graph" ? graph_replays()
+                                      : launches(job == "cold", detail);
     CHECK(cudaGetLastError());
     std::cout << seconds << std::endl;
   }

@@ -23,9 +23,15 @@ from turns import BARE, SHUFFLE, Figure, between, print_row, rounds, within
 from workers import Contender, Worker, end_all, program_path
 
 ROWS = ["eager", "generate", "jax", "train", "launch", "graph", "cpu", "drops"]
-OTHER_ROWS = ["threads", "timing", "startup", "idle", "count"]
-NATIVE_ROWS = {"launch", "graph", "drops", "threads", "timing", "idle"}
-CUPTI, FLOOR, TIMING = "CUPTI", "an untimed event after each, in a bare process", "cuwhy --timing"
+OTHER_ROWS = ["marks", "threads", "timing", "startup", "idle", "count"]
+NATIVE_ROWS = {"launch", "marks", "graph", "drops", "threads", "timing", "idle"}
+CUPTI, TIMING = "CUPTI", "cuwhy --timing"
+# What a recorder could mark each launch with. The probe uses the event.
+EVENT = {"event": "an untimed event after each"}
+MARKS = EVENT | {
+    "programmatic": "a programmatic event as an attribute",
+    "completion": "a launch completion event as an attribute",
+}
 SWITCHED = "cuwhy, switched on and off in one process"
 SWITCHED_PARTS = {part: f"  of which {words}" for part, words in parts.PARTS.items()}
 SWITCHED_PARTS[parts.HOOKS] = SWITCHED
@@ -67,11 +73,23 @@ def history(workers: list[Worker], seconds: float) -> Figure:
     return Figure.difference(with_it, without_it).times(1 / median(without_it))
 
 
-def per_launch(title: str, job: str, workers: list[Worker], seconds: float) -> None:
+def per_launch(
+    title: str, job: str, workers: list[Worker], seconds: float, marks: dict[str, str] = EVENT
+) -> None:
     turns = turns_at(job, workers)
-    turns += [(FLOOR, worker, f"{job}-floor") for name, worker, _ in turns if name == BARE]
+    turns += [
+        (f"{words}, in a bare process", worker, f"{job}:{mark}")
+        for name, worker, _ in turns
+        if name == BARE
+        for mark, words in marks.items()
+    ]
     bare, figures = between(turns, seconds)
     print_row(f"{job}: {title}, bare {bare * 1e6:.2f} µs", "µs", figures, 1e6)
+
+
+def compare_marks(workers: list[Worker], seconds: float) -> None:
+    per_launch("back to back, with each kind of mark", "launch", workers, seconds, MARKS)
+    per_launch("the same after other work has emptied the caches", "cold", workers, seconds, MARKS)
 
 
 def drops(workers: list[Worker], seconds: float) -> None:
@@ -120,7 +138,11 @@ def cpu(state: str, workers: list[Worker], job: str | None, seconds: float) -> N
         time.sleep(0 if job else seconds)
         window = time.perf_counter() - start
         for worker, used in zip(group, before, strict=True):
-            shares[worker.contender.name].append((worker.recording_cpu_seconds() - used) / window)
+            name, now = worker.contender.name, worker.recording_cpu_seconds()
+            own = {part: (now[part] - used[part]) / window for part in now}
+            shares[name].append(sum(own.values()))
+            for part, share in own.items():
+                shares[f"  of which {name}'s {part}"].append(share)
     figures = {name: Figure.of(samples) for name, samples in shares.items()}
     print_row(f"cpu: watcher and supervisor {state}, share of a core", "%", figures, 100)
 
@@ -172,6 +194,7 @@ def measure_all(options: argparse.Namespace, folder: Path, started: list[Worker]
     native = start(compared, program, bool(rows & NATIVE_ROWS))
     with_timing = Contender(TIMING, [options.cuwhy[0], "run", "--timing", "--"])
     timed = native + start([with_timing] * 2, program, "timing" in rows)
+    print(f"starting {len(started)} processes\n", flush=True)
     for worker in started:
         attempt(worker.wait_until_ready, [])
     for worker in torch + jax:
@@ -185,6 +208,7 @@ def measure_all(options: argparse.Namespace, folder: Path, started: list[Worker]
         ("launch", native, lambda: per_launch("an empty kernel", "launch", native, 2 * length)),
         ("timing", timed, lambda: per_launch("with --timing", "launch", timed, 2 * length)),
         ("threads", native, lambda: per_launch("from 8 threads", "threads", native, 2 * length)),
+        ("marks", native, lambda: compare_marks(native, 3 * length)),
         ("graph", native, lambda: slowdown("graph", native, length)),
         ("cpu", torch, lambda: cpu("under training steps", torch, "train", 0.75 * length)),
         ("idle", native, lambda: cpu("when idle", native, None, 1.5 * length)),

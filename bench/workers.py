@@ -90,14 +90,17 @@ class Worker:
         self.log.seek(0)
         return self.log.read()[-2000:]
 
-    def recording_cpu_seconds(self) -> float:
+    def recording_cpu_seconds(self) -> dict[str, float]:
         """The CPU time so far of the supervisor and of the probe's watcher thread."""
         threads = Path(f"/proc/{self.pid}/task").iterdir()
         watchers = [path for path in threads if (path / "comm").read_text() == "cuwhy-watcher\n"]
         if not watchers:
             raise RuntimeError(f"{self.contender.name} has no thread named cuwhy-watcher")
         supervisor_clock = (~self.process.pid << 3) | 2  # As clock_getcpuclockid makes it.
-        return time.clock_gettime(supervisor_clock) + sum(map(thread_cpu_seconds, watchers))
+        return {
+            "watcher": sum(map(thread_cpu_seconds, watchers)),
+            "supervisor": time.clock_gettime(supervisor_clock),
+        }
 
     def dismiss(self) -> None:
         assert self.process.stdin

@@ -13,7 +13,7 @@ installed() { python3 cases/installed.py "$cuwhy" "$out/installed"; }
 profiles() { python3 bench/profiles.py "$cuwhy" "$out/profiles"; }
 overhead() {
     python3 bench/overhead.py --cuwhy "$cuwhy" &&
-        python3 bench/overhead.py --cuwhy "$cuwhy" --only threads timing startup idle count
+        python3 bench/overhead.py --cuwhy "$cuwhy" --only marks threads timing startup idle count
 }
 ddp() { python3 bench/ddp.py --cuwhy "$cuwhy"; }
 guard() { python3 bench/guard.py --cuwhy "$cuwhy"; }
