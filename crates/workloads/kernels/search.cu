@@ -1,22 +1,18 @@
 // Each thread runs the automaton of search/automaton.rs over stretches of the text. A transition is
 // (next state << 1 | whether words end before this byte). States are numbered from the busiest on,
-// and the first have their counters in shared memory.
-//
-// Text uses few of a state's transitions, so shared memory caches them one by one. Transition number
-// `tag * slots + slot` goes in `slot`, as `tag * unit + transition`. An entry is one word, so it is
-// right whichever thread wrote it last.
+// and the first have their rows and their counters in shared memory.
 
 struct Layout {
-  unsigned classes, start, context, hot_counters;
-  // `inverse` is 2^32 / slots. A hit is under `bound`, which is 0 if the tags do not fit.
-  unsigned minus_slots, inverse, unit, minus_unit, bound;
+  unsigned classes, start, context, hot_rows, hot_counters;
 };
 
 constexpr unsigned BLOCK = 1024, STEP = 32;
 // Each lookup waits for the one before, so a thread takes turns between this many stretches.
 constexpr int RUNS = 2;
+// In a hot row: the transition does not fit 16 bits. One more stands for all rows that are not hot.
+constexpr unsigned FAR = 0xFFFF;
 
-// Shared memory holds the classes of the 256 bytes, the cache, and then the hot counters.
+// Shared memory holds the classes of the 256 bytes, the hot rows, and then the hot counters.
 extern __shared__ uint4 shared[];
 
 __device__ __forceinline__ uint4 load_text(const uint4 *at) {
@@ -52,10 +48,10 @@ __device__ __forceinline__ void scan(const uint4 *__restrict__ text, unsigned le
                                      const unsigned *__restrict__ table, Layout layout,
                                      Report report) {
   const unsigned char *class_of = (const unsigned char *)shared;
-  volatile unsigned *cache = (unsigned *)(class_of + 256);
+  const unsigned short *hot = (const unsigned short *)(class_of + 256);
   unsigned steps = len / STEP, lead = layout.context / STEP, runs = gridDim.x * BLOCK * RUNS;
   unsigned share = max((steps - lead + runs - 1) / runs, lead), span = RUNS * share;
-  unsigned thread = blockIdx.x * BLOCK + threadIdx.x;
+  unsigned thread = blockIdx.x * BLOCK + threadIdx.x, hot_end = layout.hot_rows * layout.classes;
   if (thread / 32 * 32 * (unsigned long long)span + lead >= steps) return;
   // A shuffle keeps the address in registers. Otherwise each lookup would fetch it again.
   table = (const unsigned *)__shfl_sync(~0u, (unsigned long long)table, 0);
@@ -85,39 +81,28 @@ __device__ __forceinline__ void scan(const uint4 *__restrict__ text, unsigned le
     load(done + 1);
 #pragma unroll 1
     for (int half = 0; half < 2; half++) {
-      unsigned left[RUNS], flags[RUNS] = {}, classes[RUNS];
-      auto classify = [&](int i) {
-#pragma unroll
-        for (int run = 0; run < RUNS; run++)
-          classes[run] = class_of[__byte_perm(((const unsigned *)bytes[run])[i / 4], 0, 0x4440 + i % 4)];
-      };
+      unsigned left[RUNS], flags[RUNS] = {};
       auto report_step = [&](int i) {
 #pragma unroll
         for (int run = 0; run < RUNS; run++)
           if (flags[run]) report(left[run], step[run] * STEP + 16 * half + i);
       };
-      classify(0);
 #pragma unroll
       for (int i = 0; i < 16; i++) {
-        unsigned at[RUNS], tag[RUNS], slot[RUNS], transitions[RUNS];
-        bool missed[RUNS];
+        unsigned at[RUNS], transitions[RUNS];
 #pragma unroll
         for (int run = 0; run < RUNS; run++) {
-          at[run] = states[run] * layout.classes + classes[run];
-          tag[run] = __umulhi(at[run], layout.inverse);
-          slot[run] = at[run] + tag[run] * layout.minus_slots;
-          transitions[run] = cache[slot[run]] + tag[run] * layout.minus_unit;
-          missed[run] = transitions[run] >= layout.bound;
+          unsigned byte = __byte_perm(((const unsigned *)bytes[run])[i / 4], 0, 0x4440 + i % 4);
+          at[run] = states[run] * layout.classes + class_of[byte];
+          transitions[run] = hot[min(at[run], hot_end)];
         }
 #pragma unroll
         for (int run = 0; run < RUNS; run++)
-          if (missed[run]) transitions[run] = __ldg(table + at[run]);
-        // The next byte and the last are dealt with while this one's lookups are under way.
-        if (i < 15) classify(i + 1);
+          if (transitions[run] == FAR) transitions[run] = __ldg(table + at[run]);
+        // The last byte's words are reported while this one's lookups are under way.
         report_step(i - 1);
 #pragma unroll
         for (int run = 0; run < RUNS; run++) {
-          if (missed[run]) cache[slot[run]] = transitions[run] + tag[run] * layout.unit;
           left[run] = states[run], flags[run] = transitions[run] & mine[run];
           states[run] = transitions[run] >> 1;
         }

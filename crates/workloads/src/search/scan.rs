@@ -13,9 +13,9 @@ use super::host::Transitions;
 /// The kernels read this many bytes at a time. A piece and its context are multiples of it.
 pub const STEP: usize = 32;
 const BLOCK: u32 = 1024;
-/// More would leave too little L1 cache for the text that is being loaded.
-const MAX_SHARED_BYTES: usize = 194 << 10;
-/// Where words are dense, a counter in shared memory saves more than a transition there.
+/// More would leave too little cache for the rows that are not hot.
+const MAX_SHARED_BYTES: usize = 162 << 10;
+/// Where words are dense, a counter in shared memory saves more than a row there.
 const MAX_HOT_COUNTERS: usize = 12_000;
 const CLASS_BYTES: usize = 256;
 
@@ -25,40 +25,8 @@ struct Layout {
     classes: u32,
     start: u32,
     context: u32,
+    hot_rows: u32,
     hot_counters: u32,
-    cache: Cache,
-}
-
-/// How a transition's number gives its slot and its tag in shared memory. See the kernel.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Cache {
-    minus_slots: u32,
-    inverse: u32,
-    unit: u32,
-    minus_unit: u32,
-    bound: u32,
-}
-
-impl Cache {
-    /// A cache of `room` entries, and its first contents: the busiest states' transitions.
-    fn new(room: usize, automaton: &Automaton) -> (Self, impl Iterator<Item = u32>) {
-        let (len, unit) = (automaton.table.len() as u64, 2 * automaton.states() as u32);
-        // The inverse is rounded down, so a slot may lie this far past the last.
-        let spare = ((len * room as u64) >> 32) + 2;
-        let slots = room as u64 - spare;
-        // An empty entry has all bits set, which must lie past the last tag.
-        let tags_fit = (len / slots + 2) * u64::from(unit) < 1 << 32;
-        let cache = Self {
-            minus_slots: (slots as u32).wrapping_neg(),
-            inverse: ((1 << 32) / slots) as u32,
-            unit,
-            minus_unit: unit.wrapping_neg(),
-            bound: if tags_fit { unit } else { 0 },
-        };
-        let first = automaton.table.iter().copied().take(slots as usize);
-        (cache, first.chain(std::iter::repeat(u32::MAX)).take(room))
-    }
 }
 
 type Bytes = In<Buffer<u8>>;
@@ -138,7 +106,7 @@ pub fn load(device: &Device) -> Result<()> {
 
 pub struct Tables {
     table: Buffer<u32>,
-    /// The bytes' classes and the cache's first contents, as shared memory holds them.
+    /// The bytes' classes and the first rows, as shared memory holds them.
     hot: Buffer<u8>,
     layout: Layout,
     counters: usize,
@@ -154,12 +122,15 @@ impl Tables {
         let hot_counters = (shared * 3 / 4 / size_of::<u32>())
             .min(MAX_HOT_COUNTERS)
             .min(counters);
-        // A table that fits whole takes its own size and the two spare entries.
-        let room = (shared / size_of::<u32>() - hot_counters).min(automaton.table.len() + 2);
-        let (cache, entries) = Cache::new(room, automaton);
+        let for_rows = (shared - hot_counters * size_of::<u32>()) / size_of::<u16>();
+        let hot_rows = (for_rows / automaton.classes).min(automaton.states());
 
         let mut hot = automaton.class_of.to_vec();
-        hot.extend(entries.flat_map(u32::to_le_bytes));
+        for &transition in &automaton.table[..hot_rows * automaton.classes] {
+            hot.extend(u16::try_from(transition).unwrap_or(u16::MAX).to_le_bytes());
+        }
+        // The kernels read this in place of any later row.
+        hot.extend(u16::MAX.to_le_bytes());
         hot.resize(hot.len().next_multiple_of(STEP), 0);
         Ok(Self {
             table: Buffer::from_slice(home, &automaton.table)?,
@@ -169,8 +140,8 @@ impl Tables {
                 classes: automaton.classes as u32,
                 start: automaton.start,
                 context: automaton.context as u32,
+                hot_rows: hot_rows as u32,
                 hot_counters: hot_counters as u32,
-                cache,
             },
         })
     }
