@@ -6,7 +6,7 @@ use super::{Pattern, Table};
 
 const ALLOCATOR: &[Pattern] = &[Namespace("c10::cuda::CUDACachingAllocator::Native")];
 
-pub(super) const TABLE: Table = &[
+pub const TABLE: Table = &[
     (
         Compiler,
         &[
