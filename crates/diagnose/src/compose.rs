@@ -1,6 +1,6 @@
 //! The steps by which findings are put together.
 
-use crate::blame::{Stack, allocated_at, assert_in_words};
+use crate::blame::{Stack, allocated_at, printed_assert};
 use crate::words::{self, seconds};
 use crate::{About, Certainty, Code, Finding, Label, Location, Severity};
 use cuwhy_recording::{Call, ModelLine, Process, Xid};
@@ -42,7 +42,7 @@ impl Finding {
     }
 
     fn quote_assert(&mut self, process: &Process) {
-        if let Some(words) = process.end.assertion.as_deref().and_then(assert_in_words) {
+        if let Some(words) = printed_assert(process) {
             self.say(words);
             self.help = "check the indices, labels or values that this launch was given".into();
         }

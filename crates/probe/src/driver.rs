@@ -4,10 +4,11 @@ use crate::intercept::dlsym::{driver_library, real_dlsym};
 use crate::log_callbacks::muted;
 use crate::side_stack::on_side_stack;
 use crate::sys::keeping_errno;
+use core::ffi::CStr;
 use cuwhy_ring::SUCCESS;
 
 const NOT_SUPPORTED: u32 = 801;
-const RELAXED_CAPTURE_MODE: u32 = 2;
+pub const RELAXED_CAPTURE_MODE: u32 = 2;
 
 /// `CUDA_KERNEL_NODE_PARAMS_v2`.
 #[derive(Default)]
@@ -173,6 +174,21 @@ pub fn privately<T>(driver: &Driver, work: impl FnOnce() -> T) -> T {
 }
 
 impl Driver {
+    /// The name of a library's kernel, or else of a function.
+    ///
+    /// # Safety
+    /// The name lives only as long as the handle.
+    pub unsafe fn name_of(&self, handle: u64, is_library: bool) -> Option<&CStr> {
+        // SAFETY: the caller's promise, and a name is a C string.
+        unsafe {
+            let name = ask(|name| match is_library {
+                true => self.kernel_name(name, handle),
+                false => self.function_name(name, handle),
+            });
+            Some(CStr::from_ptr(name.filter(|&name| name != 0)? as _))
+        }
+    }
+
     #[inline]
     pub fn context(&self) -> u64 {
         // SAFETY: takes no handle.

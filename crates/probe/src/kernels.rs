@@ -50,13 +50,9 @@ impl Kernel {
 
     /// Asks the driver, which checks what sort of handle it is given.
     fn named_by(driver: &Driver, handle: u64, likely_library: bool) -> Option<Kernel> {
-        // SAFETY: the program launches this handle, and a name is a C string.
-        let named_as = |library| unsafe {
-            let name = ask(|name| match library {
-                true => driver.kernel_name(name, handle),
-                false => driver.function_name(name, handle),
-            });
-            let name = CStr::from_ptr(name.filter(|&name| name != 0)? as _);
+        let named_as = |library| {
+            // SAFETY: the program launches this handle.
+            let name = unsafe { driver.name_of(handle, library) }?;
             Some(Kernel::new(name.to_bytes(), library))
         };
         named_as(likely_library).or_else(|| named_as(!likely_library))

@@ -2,9 +2,14 @@
 
 use crate::frameworks::is_generated;
 use crate::names::base_name;
+use cuwhy_recording::Process;
+
+pub fn printed_assert(process: &Process) -> Option<String> {
+    assert_in_words(process.end.assertion.as_deref()?)
+}
 
 /// From ``FILE:LINE: FUNCTION: block: [0,0,0], thread: [1,0,0] Assertion `CONDITION` failed.``
-pub fn assert_in_words(printed: &str) -> Option<String> {
+fn assert_in_words(printed: &str) -> Option<String> {
     let (source, rest) = printed.split_once(": block: ")?;
     let (who, condition) = rest.split_once(" Assertion ")?;
     let condition = condition.trim_end().strip_suffix(" failed.")?;

@@ -16,7 +16,7 @@ mod python;
 mod wrappers;
 
 pub use crate::names::{base_name, short_name};
-pub(crate) use assertion::assert_in_words;
+pub(crate) use assertion::printed_assert;
 pub use owner::{Owner, owner};
 pub(crate) use wrappers::AllocationWrappers;
 
@@ -24,6 +24,8 @@ use crate::Location;
 use crate::frameworks::{Role, has_role, is_runtime_call};
 use cuwhy_recording::{Call, Frame, ModelLine, Process, Symbols};
 
+/// A recording holds this many lines on either side of a frame's.
+pub(crate) const NEAR_LINES: u32 = 2;
 /// A launch passes through one stub, and perhaps its wrapper.
 const MAX_STUBS: usize = 8;
 

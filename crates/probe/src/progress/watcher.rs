@@ -2,6 +2,7 @@
 
 use super::lane::Lane;
 use crate::ablation::Part;
+use crate::driver::RELAXED_CAPTURE_MODE;
 use crate::process::Process;
 use crate::sys::{self, MILLISECOND, lock, now_ns};
 use core::ffi::c_void;
@@ -18,7 +19,6 @@ const SLOWEST_BEAT_NS: u64 = 10 * MILLISECOND;
 const BEAT_PER_LANE_NS: u64 = 100_000;
 /// Waking the watcher costs a launch a system call, so it stays up through short pauses.
 const LINGER_NS: u64 = 50 * MILLISECOND;
-const RELAXED_CAPTURE_MODE: u32 = 2;
 /// Fixed, since the default follows `ulimit -s`, which may be tiny or take gigabytes.
 const STACK_BYTES: usize = 2 << 20;
 

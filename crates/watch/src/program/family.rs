@@ -48,6 +48,11 @@ pub fn proc_is_ours() -> bool {
     Process::myself().is_ok_and(|us| us.pid as u32 == std::process::id())
 }
 
+/// False also where `/proc` can't tell.
+pub fn is_seen_not_stopped(pid: u32) -> bool {
+    proc_is_ours() && !cuwhy_stacks::is_stopped(pid)
+}
+
 pub fn is_descendant(pid: u32) -> bool {
     proc_is_ours() && lineage(pid).any(|ancestor| ancestor == std::process::id())
 }

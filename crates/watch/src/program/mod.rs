@@ -204,7 +204,7 @@ impl Program {
         let is_witnessed = self.witness.as_ref().is_some_and(Witness::catch_up);
         self.reap();
         // The kernel does not tell that a process was continued, once it has begun to exit.
-        if family::proc_is_ours() && !cuwhy_stacks::is_stopped(self.pid) {
+        if family::is_seen_not_stopped(self.pid) {
             self.stop = None;
         }
         let Some(signal) = self.stop.take_if(|_| !signals::is_pending(libc::SIGCONT)) else {

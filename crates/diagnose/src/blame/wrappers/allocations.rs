@@ -1,8 +1,8 @@
 //! An allocation wrapper hands the memory to its caller. That shows in its many callers, or in its type.
 
-use super::{MAX_WRAPPERS, NEAR_LINES};
+use super::MAX_WRAPPERS;
 use crate::Location;
-use crate::blame::{Stack, locate};
+use crate::blame::{NEAR_LINES, Stack, locate};
 use crate::frameworks::Role;
 use crate::names::last_name;
 use cuwhy_recording::{Frame, Holding, Process, Symbols};

@@ -3,7 +3,7 @@
 //! What was handed over shows in the kernel's name: it is the kernel itself, or a lambda or a
 //! functor among its template's arguments. The caller that names it tells this launch from the others.
 
-use super::NEAR_LINES;
+use crate::blame::NEAR_LINES;
 use crate::names::{has_word, last_name, short_name, words_before};
 use cuwhy_recording::{Frame, Symbols};
 

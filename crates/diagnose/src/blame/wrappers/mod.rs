@@ -15,8 +15,6 @@ use cuwhy_recording::Frame;
 
 /// A class round a checking helper round the call is as deep as wrappers go.
 const MAX_WRAPPERS: usize = 3;
-/// A recording holds this many lines on either side of a frame's.
-const NEAR_LINES: u32 = 2;
 
 impl<'a> Stack<'a> {
     /// Each frame comes with its index in the stack.

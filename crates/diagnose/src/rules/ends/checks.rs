@@ -2,14 +2,12 @@
 
 use super::bad_end::BadEnd;
 use crate::Location;
-use crate::blame::{Stack, locate, location_of};
+use crate::blame::{NEAR_LINES, Stack, locate, location_of};
 use crate::frameworks::{checked_runtime_call, reads_last_error};
 use cuwhy_recording::{Call, Frame, Process};
 
 /// A check may exit by way of a function of its own, which may have a helper.
 const CHECK_FRAMES: usize = 3;
-/// A recording holds this many lines after a call's.
-const NEXT_LINES: u32 = 2;
 
 pub struct Check<'a> {
     pub location: Location,
@@ -52,7 +50,7 @@ pub fn last_error_read_after(process: &Process, call: &Call) -> Option<Location>
     let (file, first) = location.file.as_deref().zip(location.line)?;
     let reads =
         |&line: &u32| (process.symbols.source_line(file, line)).is_some_and(reads_last_error);
-    let line = (first..=first.saturating_add(NEXT_LINES)).find(reads)?;
+    let line = (first..=first.saturating_add(NEAR_LINES)).find(reads)?;
     Some(Location {
         line: Some(line),
         ..location

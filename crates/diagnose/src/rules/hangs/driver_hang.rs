@@ -1,4 +1,4 @@
-use crate::blame::assert_in_words;
+use crate::blame::printed_assert;
 use crate::waits::calls::Stuck;
 use crate::words::{duration, gpu_name, work_at};
 use crate::{About, Code, Finding, Scene};
@@ -101,7 +101,7 @@ pub fn explain(scene: Scene, stuck: &Stuck) -> Finding {
             }
         }
     }
-    if let Some(words) = process.end.assertion.as_deref().and_then(assert_in_words) {
+    if let Some(words) = printed_assert(process) {
         finding.say(format!(
             "{words}; the driver printed that, but has returned no error"
         ));

@@ -1,7 +1,6 @@
 //! Reads a graph that is one line of kernels, copies and fills, and chooses where its marks go.
 
 use crate::driver::{Driver, KernelNode, ask};
-use core::ffi::CStr;
 use cuwhy_ring::SUCCESS;
 use rustc_hash::FxHashMap;
 use std::ptr::null_mut;
@@ -76,11 +75,10 @@ unsafe fn edges_in_line(driver: &Driver, graph: u64, nodes: &[u64]) -> Option<Ve
 unsafe fn takes_indices(driver: &Driver, node: &KernelNode) -> bool {
     // SAFETY: the node's own handle. A name lives as long as its kernel.
     let name = unsafe {
-        let name = ask(|name| match node.function {
-            0 => driver.kernel_name(name, node.kernel),
-            function => driver.function_name(name, function),
-        });
-        (name.filter(|&name| name != 0)).map(|name| CStr::from_ptr(name as _))
+        match node.function {
+            0 => driver.name_of(node.kernel, true),
+            function => driver.name_of(function, false),
+        }
     };
     let name = name.unwrap_or_default().to_string_lossy();
     let name = name.to_ascii_lowercase();

@@ -193,8 +193,7 @@ impl Inner {
         self.follow_outer();
         if self.supervisor_is_stopped
             && self.link.is_some()
-            && family::proc_is_ours()
-            && !cuwhy_stacks::is_stopped(self.program)
+            && family::is_seen_not_stopped(self.program)
         {
             signals::send(libc::SIGCONT, self.supervisor);
         }
