@@ -8,7 +8,7 @@ struct Layout {
 
 constexpr unsigned BLOCK = 1024, STEP = 32;
 // Each lookup waits for the one before, so a thread takes turns between this many stretches.
-constexpr int RUNS = 2;
+constexpr int RUNS = 3;
 // In a hot row: the transition does not fit 16 bits. One more stands for all rows that are not hot.
 constexpr unsigned FAR = 0xFFFF;
 
@@ -58,27 +58,22 @@ __device__ __forceinline__ void scan(const uint4 *__restrict__ text, unsigned le
 
   unsigned states[RUNS];
   for (unsigned &state : states) state = layout.start;
-  Halves halves[RUNS];
-  auto load = [&](unsigned done) {
+  // The first `lead` steps only bring the automaton into the right state.
+  for (unsigned done = 0; done < lead + share; done++) {
+    unsigned step[RUNS], mine[RUNS];
+    uint4 bytes[RUNS][2];
+    Halves halves[RUNS];
 #pragma unroll
     for (int run = 0; run < RUNS; run++) {
       unsigned even = thread / 2 * 2 * span + run * share + done;
       halves[run].load(text, min(even, steps - 1), min(even + span, steps - 1));
     }
-  };
-  // Each step's text is loaded during the step before.
-  load(0);
-  // The first `lead` steps only bring the automaton into the right state.
-  for (unsigned done = 0; done < lead + share; done++) {
-    unsigned step[RUNS], mine[RUNS];
-    uint4 bytes[RUNS][2];
 #pragma unroll
     for (int run = 0; run < RUNS; run++) {
       step[run] = thread * span + run * share + done;
       mine[run] = done >= lead && step[run] < steps;
       halves[run].exchange(bytes[run]);
     }
-    load(done + 1);
 #pragma unroll 1
     for (int half = 0; half < 2; half++) {
       unsigned left[RUNS], flags[RUNS] = {};

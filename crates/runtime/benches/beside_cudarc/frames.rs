@@ -218,7 +218,7 @@ pub fn frames(device: &Device) -> Outcome {
         let slowest = upload.max(kernel).max(download);
         println!(
             "frames as separate jobs, {what}: {ours:.0} µs each, cudarc {plain:.0} µs; stages alone \
-             {upload:.0}, {kernel:.0} and {download:.0} µs: {:.3} of the slowest one's rate (target 0.9); \
+             {upload:.0}, {kernel:.0} and {download:.0} µs: {:.3} of the slowest one's rate; \
              bare copies both ways at once {bus:.0} µs",
             slowest / ours
         );

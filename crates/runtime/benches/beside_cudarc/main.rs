@@ -144,9 +144,7 @@ fn launch(device: &Device) -> Outcome {
         let times = race_launches(device, 1, 5000, kernels, Duration::ZERO)?;
         let [plain, ours] = times.map(|time| time / 5000.0);
         let ratio = ours / plain;
-        println!(
-            "a launch in a job, {what}: {ours:.2} µs, cudarc {plain:.2} µs: {ratio:.3} times (target 1.1)"
-        );
+        println!("a launch in a job, {what}: {ours:.2} µs, cudarc {plain:.2} µs: {ratio:.3} times");
     }
     Ok(())
 }
@@ -189,7 +187,7 @@ fn floors(device: &Device) -> Outcome {
 fn round_trip(device: &Device) -> Outcome {
     let [plain, ours] = race_launches(device, 1000, 1, 1, Duration::ZERO)?;
     println!(
-        "submit, launch and wait: {ours:.2} µs, cudarc {plain:.2} µs: {:+.2} µs (target 5)",
+        "submit, launch and wait: {ours:.2} µs, cudarc {plain:.2} µs: {:+.2} µs",
         ours - plain
     );
     let [plain, ours] = race_launches(device, 1, 1, 1, Duration::from_millis(5))?;
@@ -221,7 +219,7 @@ fn upload(device: &Device) -> Outcome {
     };
     let [plain, ours] = race(15, [&mut plain, &mut ours])?.map(|time| BYTES as f64 / time / 1e9);
     println!(
-        "512 MiB lazy upload: {ours:.1} GB/s, pinned {plain:.1} GB/s: {:.1}% (target 90)",
+        "512 MiB lazy upload: {ours:.1} GB/s, pinned {plain:.1} GB/s: {:.1}%",
         100.0 * ours / plain
     );
     Ok(())
@@ -299,7 +297,7 @@ fn steady(device: &Device) -> Outcome {
     let each = seconds(|| (1..=10_000).try_for_each(frame))? * 100.0;
     let allocations = (device.counters() - before).driver_allocations;
     println!(
-        "10,000 rounds with a new buffer each: {allocations} driver allocations (target 0), {each:.1} µs a round"
+        "10,000 rounds with a new buffer each: {allocations} driver allocations, {each:.1} µs a round"
     );
     Ok(())
 }
@@ -315,7 +313,7 @@ fn deadline(device: &Device) -> Outcome {
         assert_eq!(result.unwrap_err().kernel(), Some("stall"));
         std::thread::sleep(2 * deadline);
     }
-    println!("a stuck kernel's error: at worst {worst:.1?} after the deadline (target 50ms)");
+    println!("a stuck kernel's error: at worst {worst:.1?} after the deadline");
     Ok(())
 }
 
@@ -323,7 +321,13 @@ fn slicing(device: &Device) -> Outcome {
     let report = device.run((), |job, ()| {
         let mut hits = Buffer::zeroed(job, 1);
         let count = |hits: &mut Buffer<u64>, first, items| {
-            job.time(|| job.launch(&KERNELS.count_hits, Shape::items(items), (hits, first, items, 4000)))
+            job.time(|| {
+                job.launch(
+                    &KERNELS.count_hits,
+                    Shape::items(items),
+                    (hits, first, items, 4000),
+                )
+            })
         };
         let items = (5e8 / count(&mut hits, 0, 100_000_000)?.as_secs_f64()) as u64;
         hits.reset(1);
@@ -332,15 +336,19 @@ fn slicing(device: &Device) -> Outcome {
 
         hits.reset(1);
         let (start, mut longest, mut slices) = (Instant::now(), Duration::ZERO, 0);
-        job.sliced(0..items, &mut Slicer::new(Duration::from_millis(20)), |slice| {
-            longest = longest.max(count(&mut hits, slice.start, slice.end - slice.start)?);
-            slices += 1;
-            Ok(())
-        })?;
+        job.sliced(
+            0..items,
+            &mut Slicer::new(Duration::from_millis(20)),
+            |slice| {
+                longest = longest.max(count(&mut hits, slice.start, slice.end - slice.start)?);
+                slices += 1;
+                Ok(())
+            },
+        )?;
         let slower = 100.0 * (start.elapsed().div_duration_f64(whole) - 1.0);
         assert_eq!(hits.read()?[0], expected);
         Ok(format!(
-            "a {whole:.2?} launch in {slices} slices: {slower:+.2}% (target 3), the longest {longest:.1?} (target 40ms)"
+            "a {whole:.2?} launch in {slices} slices: {slower:+.2}%, the longest {longest:.1?}"
         ))
     })?;
     println!("{report}");

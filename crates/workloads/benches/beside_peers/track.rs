@@ -6,10 +6,11 @@ use anyhow::{Result, ensure};
 use cuwhy_runtime::Image;
 use cuwhy_workloads::track::{DeviceTracker, Options, Status, Tracker};
 
-use crate::{Bench, ROUNDS, median, micros, row, timed};
+use crate::{Bench, median, micros, row, timed};
 
 const WIDTH: usize = 1920;
 const HEIGHT: usize = 1080;
+const ROUNDS: usize = 101;
 
 pub fn run(bench: &Bench) -> Result<()> {
     let (frames, points) = (
@@ -42,6 +43,9 @@ pub fn run(bench: &Bench) -> Result<()> {
             Ok(tracker.advance(&after)?.to_vec())
         })?;
         times[0].push(seconds);
+        found = tracked;
+    }
+    for _ in 0..ROUNDS {
         let (before, after) = images()?;
         let lent = (&mut in_job, &before, &after, &starts);
         let (same, seconds) = timed(|| {
@@ -57,8 +61,7 @@ pub fn run(bench: &Bench) -> Result<()> {
                 })
         })?;
         times[1].push(seconds);
-        ensure!(same == tracked, "the two trackers disagree");
-        found = tracked;
+        ensure!(same == found, "the two trackers disagree");
     }
     let opencv = bench.peer_seconds("opencv")?;
     let uploads = format!(

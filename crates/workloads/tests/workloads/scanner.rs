@@ -17,8 +17,8 @@ on_cpu_and_gpu!(
     words_and_lines_across_cuts_are_found_once
 );
 
-/// The size at which the scanner cuts a text.
-const BATCH: usize = 1 << 20;
+/// The scanner cuts a text here, with devices or without.
+const BATCH: usize = 4 << 20;
 
 /// A stream that gives only so many bytes at a time.
 struct Trickle(Cursor<Vec<u8>>, usize);

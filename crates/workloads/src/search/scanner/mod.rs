@@ -1,6 +1,6 @@
 //! Searching many files and streams, from the disk to the answer.
 //!
-//! One thread cuts the texts into batches of about a megabyte. Every core reads batches, and
+//! One thread cuts the texts into batches of a megabyte or a few. Every core reads batches, and
 //! searches them itself or hands them to a device. The caller gets the results in order.
 
 mod parts;
@@ -129,15 +129,10 @@ impl Scanner {
         let (places, counters, text_count) =
             (self.0.clone(), Arc::<Counters>::default(), texts.len());
         let shared = counters.clone();
-        let mut parts = Parts::start(
-            texts,
-            Cut::Anywhere,
-            places.automaton.context,
-            move |batch| {
-                places.count(&batch.bytes, &shared)?;
-                Ok(batch.parts.drain(..).map(|part| part.map(drop)).collect())
-            },
-        )?;
+        let mut parts = Parts::start(texts, Cut::Anywhere, &self.0, move |batch| {
+            places.count(&batch.bytes, &shared)?;
+            Ok(batch.parts.drain(..).map(|part| part.map(drop)).collect())
+        })?;
         for text in 0..text_count {
             while let Some(part) = parts.next_of(text)? {
                 watch(part)?;
@@ -155,8 +150,8 @@ impl Scanner {
         mut emit: impl FnMut(usize, Match) -> Result<()>,
         mut watch: impl FnMut(Part<()>) -> Result<()>,
     ) -> Result<()> {
-        let (places, context, text_count) = (self.0.clone(), self.0.automaton.context, texts.len());
-        let mut parts = Parts::start(texts, Cut::Anywhere, context, move |batch| {
+        let (places, text_count) = (self.0.clone(), texts.len());
+        let mut parts = Parts::start(texts, Cut::Anywhere, &self.0, move |batch| {
             let ends = places.ends(&batch.bytes)?;
             let in_text = |(range, offset): (Range<usize>, u64)| {
                 let place = |at: usize| offset + (at - range.start) as u64;
@@ -197,23 +192,18 @@ impl Scanner {
         digest: impl Fn(Lines) -> R + Send + Sync + 'static,
     ) -> Result<Parts<R>> {
         let places = self.0.clone();
-        Parts::start(
-            texts,
-            Cut::AtLines,
-            places.automaton.context,
-            move |batch| {
-                let ends = places.ends(&batch.bytes)?;
-                let digest = |(range, _): (Range<usize>, u64)| {
-                    digest(Lines {
-                        automaton: &places.automaton,
-                        ends: within(&ends, &range),
-                        start: range.start,
-                        bytes: &batch.bytes[range],
-                    })
-                };
-                Ok(batch.parts.drain(..).map(|part| part.map(digest)).collect())
-            },
-        )
+        Parts::start(texts, Cut::AtLines, &self.0, move |batch| {
+            let ends = places.ends(&batch.bytes)?;
+            let digest = |(range, _): (Range<usize>, u64)| {
+                digest(Lines {
+                    automaton: &places.automaton,
+                    ends: within(&ends, &range),
+                    start: range.start,
+                    bytes: &batch.bytes[range],
+                })
+            };
+            Ok(batch.parts.drain(..).map(|part| part.map(digest)).collect())
+        })
     }
 
     /// The first of a line's [`matches`](Lines::matches) from `from` on, found on this thread.

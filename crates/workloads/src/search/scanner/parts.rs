@@ -9,6 +9,7 @@ use std::thread;
 
 use cuwhy_runtime::{Error, Result};
 
+use super::place::Places;
 use super::text::{Batch, Cut, Cutter, Text};
 use crate::devices::lock;
 
@@ -60,7 +61,7 @@ impl<R: Send + 'static> Parts<R> {
     pub(super) fn start(
         texts: Vec<Text>,
         cut: Cut,
-        context: usize,
+        places: &Places,
         search: impl Fn(&mut Batch) -> Result<Vec<Part<R>>> + Send + Sync + 'static,
     ) -> Result<Self> {
         // Not the global pool, since these threads wait for files and devices.
@@ -72,7 +73,8 @@ impl<R: Send + 'static> Parts<R> {
             ready: Vec::new().into_iter(),
             cutter: Cutter {
                 cut,
-                context,
+                context: places.automaton.context,
+                has_devices: places.has_devices.clone(),
                 first_wanted: Arc::default(),
             },
             search: Arc::new(RwLock::new(Some(Box::new(search)))),

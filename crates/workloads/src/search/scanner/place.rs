@@ -1,6 +1,6 @@
 //! Where a batch is searched: on a device, or on the thread that read it.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
@@ -35,6 +35,8 @@ struct Helpers {
 pub struct Places {
     pub automaton: Automaton,
     helpers: OnceLock<Helpers>,
+    /// For the thread that cuts the texts, which must hold no device.
+    pub has_devices: Arc<AtomicBool>,
     host_bytes: AtomicU64,
     host_nanoseconds: AtomicU64,
 }
@@ -80,6 +82,7 @@ impl Places {
         Self {
             automaton,
             helpers: OnceLock::new(),
+            has_devices: Arc::default(),
             host_bytes: AtomicU64::new(0),
             host_nanoseconds: AtomicU64::new(0),
         }
@@ -93,6 +96,7 @@ impl Places {
             sharing,
         };
         let added = self.helpers.set(helpers);
+        self.has_devices.store(true, Relaxed);
         added.map_err(|_| Error::other("the scanner already has devices"))
     }
 

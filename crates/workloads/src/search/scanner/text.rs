@@ -9,7 +9,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use super::Part;
 use crate::search::SEPARATOR;
@@ -17,6 +17,8 @@ use crate::search::scan::STEP;
 
 /// A batch stays in a core's cache between its reading and its search.
 const BATCH_BYTES: u64 = 1 << 20;
+/// A device's job has a fixed cost, which outweighs searching a smaller batch.
+const DEVICE_BATCH_BYTES: u64 = 4 << 20;
 /// Opening a file takes about as long as searching this much.
 const OPENING_BYTES: u64 = 8 << 10;
 const SAMPLE_WINDOWS: u64 = 64;
@@ -86,8 +88,8 @@ pub struct Slice {
 }
 
 enum Contents {
-    /// [`BATCH_BYTES`] of this file, or all the rest of it.
-    Unread(Arc<PathBuf>),
+    /// So many bytes of this file, or all the rest of it.
+    Unread(Arc<PathBuf>, u64),
     /// The context, and then the slice's own bytes.
     Read(io::Result<Vec<u8>>),
 }
@@ -102,6 +104,7 @@ pub struct Batch {
 pub struct Cutter {
     pub cut: Cut,
     pub context: usize,
+    pub has_devices: Arc<AtomicBool>,
     /// Nobody waits for the texts before this one any more.
     pub first_wanted: Arc<AtomicUsize>,
 }
@@ -109,6 +112,14 @@ pub struct Cutter {
 impl Cutter {
     pub fn wants(&self, text: usize) -> bool {
         text >= self.first_wanted.load(Relaxed)
+    }
+
+    /// It grows when devices join the search.
+    fn batch_bytes(&self) -> u64 {
+        match self.has_devices.load(Relaxed) {
+            true => DEVICE_BATCH_BYTES,
+            false => BATCH_BYTES,
+        }
     }
 
     /// Gives `send` each batch's slices, until it returns `None`.
@@ -119,11 +130,12 @@ impl Cutter {
     ) -> Option<()> {
         let (mut small, mut small_bytes) = (Vec::new(), 0);
         for (text, Text(source)) in texts.into_iter().enumerate() {
+            let most = self.batch_bytes();
             let size = match source {
-                Source::File(_, size @ 1..=BATCH_BYTES) => size.max(OPENING_BYTES),
-                _ => BATCH_BYTES,
+                Source::File(_, size @ 1..) => size.clamp(OPENING_BYTES, most),
+                _ => most,
             };
-            if small_bytes + size > BATCH_BYTES {
+            if small_bytes + size > most {
                 send(std::mem::take(&mut small))?;
                 small_bytes = 0;
             }
@@ -139,15 +151,17 @@ impl Cutter {
                     Ok(file) => self.plan_stream(text, file, &mut send)?,
                     Err(error) => send(vec![slice(0, true, Contents::Read(Err(error)))])?,
                 },
-                Source::File(path, ..=BATCH_BYTES) => {
-                    small.push(slice(0, true, Contents::Unread(path)));
+                Source::File(path, whole) if whole <= most => {
+                    small.push(slice(0, true, Contents::Unread(path, whole)));
                     small_bytes += size;
                 }
-                Source::File(path, size) => {
-                    let offsets = (0..size).step_by(BATCH_BYTES as usize);
-                    for offset in offsets.take_while(|_| self.wants(text)) {
-                        let is_last = size - offset <= BATCH_BYTES;
-                        send(vec![slice(offset, is_last, Contents::Unread(path.clone()))])?;
+                Source::File(path, whole) => {
+                    let mut offset = 0;
+                    while offset < whole && self.wants(text) {
+                        let len = self.batch_bytes();
+                        let unread = Contents::Unread(path.clone(), len);
+                        send(vec![slice(offset, whole - offset <= len, unread)])?;
+                        offset += len;
                     }
                 }
             }
@@ -232,9 +246,9 @@ impl Cutter {
     }
 
     fn append(&self, slice: Slice, bytes: &mut Vec<u8>) -> io::Result<()> {
-        let path = match slice.contents {
+        let (path, len) = match slice.contents {
             Contents::Read(read) => return read.map(|read| *bytes = read),
-            Contents::Unread(path) => path,
+            Contents::Unread(path, len) => (path, len),
         };
         let lead = match self.cut {
             _ if slice.offset == 0 => 0,
@@ -248,7 +262,7 @@ impl Cutter {
         bytes.truncate(start - lead);
         match slice.is_last {
             true => file.read_to_end(bytes),
-            false => (&file).take(lead as u64 + BATCH_BYTES).read_to_end(bytes),
+            false => (&file).take(lead as u64 + len).read_to_end(bytes),
         }?;
         // The file may have shrunk.
         bytes.resize(bytes.len().max(start), SEPARATOR);
