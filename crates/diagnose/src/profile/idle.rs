@@ -5,6 +5,7 @@
 //! the host could have done that work while it waited.
 
 use super::Books;
+use super::latency::{LATENCY, running_ns};
 use crate::blame::{Stack, location_of};
 use crate::frameworks::Role;
 use crate::rhythm::{is_wait, manages_memory};
@@ -46,7 +47,7 @@ pub fn by_cause(books: &Books) -> Vec<Idle> {
     let mut parts = Vec::from_iter(books.intervals.iter().flat_map(split));
     charge_waits(books, &waits, &mut parts);
     // The parts share out the idle time, of which the samples' noise may give them more or less.
-    let occupied = books.occupied_share(0);
+    let occupied = books.occupied_share(LATENCY);
     let sums = sum_by_line(process, parts).into_iter();
     let mut parts = Vec::from_iter(sums.map(|(_, sum)| sum));
     let found_ns: f64 = parts.iter().map(|part| part.ns).sum();
@@ -97,6 +98,10 @@ fn sum_by_line(process: &Process, mut parts: Vec<Part>) -> Vec<(Option<Location>
     sums
 }
 
+fn busy_ns(interval: &IntervalTotal) -> f64 {
+    running_ns(interval.busy_ns, &interval.by_age_ns, LATENCY)
+}
+
 fn split(
     process: &Process,
     interval: &IntervalTotal,
@@ -104,7 +109,7 @@ fn split(
 ) -> Vec<Part> {
     let (call, ns) = (
         interval.call,
-        interval.time.total_ns as f64 - interval.busy_ns as f64,
+        interval.time.total_ns as f64 - busy_ns(interval),
     );
     let part = |cause, activity: String| Part {
         cause,
@@ -225,7 +230,7 @@ fn charge_waits(books: &Books, waits: &BTreeMap<u64, &IntervalTotal>, parts: &mu
         waiting(
             process,
             &one.call,
-            one.busy_ns.min(one.time.total_ns) as f64,
+            busy_ns(one).min(one.time.total_ns as f64),
         )
     };
     let in_calls = waits.iter().map(|(&site, wait)| (site, waited(wait)));
@@ -269,7 +274,7 @@ fn sampled_waits(process: &Process, interval: &IntervalTotal) -> Vec<(u64, Part)
         },
         activity: AWAITING_RESULT.into(),
         wait: 0,
-        ns: interval.busy_ns as f64 * sample.count as f64 / count,
+        ns: busy_ns(interval) * sample.count as f64 / count,
     };
     waits.map(|one| (interval.wait, part(one))).collect()
 }

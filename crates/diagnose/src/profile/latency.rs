@@ -1,8 +1,7 @@
 //! Turns the time in which work was unfinished into the time in which it ran.
 //!
 //! Work on an idle stream starts a moment after its launch, and its end reaches the host a moment
-//! late. But the watcher also misses much of the work that is that young, and beside CUPTI's times
-//! on an H100 and an H200 the two cancel. So all unfinished work counts as running.
+//! late. So a look that finds work younger than these two delays together has found an idle GPU.
 //! Work that stands in line has no such delay, but the GPU rests briefly between two pieces.
 //!
 //! Both matter only for kernels of a few microseconds. Neither can be seen in the run itself, so
@@ -11,8 +10,11 @@
 use crate::totals::AGE_OF_BEGUN_WORK;
 use cuwhy_recording::{AGE_STEP_NS, WorkTotal};
 
-/// How much later than that work may start, in steps of [`AGE_STEP_NS`].
-pub const MAX_LATENCY: usize = 3;
+/// In steps of [`AGE_STEP_NS`]. On an H100 and an H200, a lone kernel stays unfinished for about
+/// this much longer than CUPTI says that it ran.
+pub const LATENCY: usize = 3;
+/// The range that the stated error allows for.
+pub const OTHER_LATENCIES: [usize; 2] = [1, 4];
 /// Between two kernels in line, on those GPUs.
 const GAP_NS: f64 = 1000.0;
 /// As a share of the gaps.
@@ -41,7 +43,7 @@ impl Gaps {
         let (mut count, mut ran_ns, mut young_ns) = (0.0, 0.0, [0.0; AGE_OF_BEGUN_WORK]);
         for one in work {
             count += one.runs.count as f64;
-            ran_ns += one.runs.total_ns as f64;
+            ran_ns += running_ns(one.runs.total_ns, &one.by_age_ns, LATENCY);
             (young_ns.iter_mut().zip(&one.by_age_ns)).for_each(|(sum, &ns)| *sum += ns as f64);
         }
         // Work that had nothing to wait for spends each early step of its age at the head. The

@@ -14,7 +14,7 @@ use crate::{Location, Phase, Profile};
 use cuwhy_recording::{
     GpuTotals, IntervalTotal, MainLoop, Process, Recording, Run, Tally, Totals, WorkTotal,
 };
-use latency::{GAP_ERROR, Gaps, MAX_LATENCY, running_ns};
+use latency::{GAP_ERROR, Gaps, LATENCY, OTHER_LATENCIES, running_ns};
 
 const NO_TOTALS: &str = "an older cuwhy made this recording, so it lacks the totals of steps, \
     busy time, idle time, kernels and memory; record the program again";
@@ -165,9 +165,10 @@ impl<'a> Books<'a> {
             true => 0.0,
             false => 2.0 * self.gpu.look_ns as f64 * (self.gpu.bursts.max(1) as f64).sqrt(),
         };
-        let occupied = self.occupied_share(0);
-        let late = occupied - self.occupied_share(MAX_LATENCY);
-        let model_error = late + GAP_ERROR * self.gaps.share * occupied;
+        let occupied = self.occupied_share(LATENCY);
+        let [early, late] = OTHER_LATENCIES.map(|latency| self.occupied_share(latency));
+        let model_error =
+            (early - occupied).max(occupied - late) + GAP_ERROR * self.gaps.share * occupied;
         profile.busy_share = Some(occupied * (1.0 - self.gaps.share));
         profile.sampling_error = sampling_ns / self.whole_ns;
         profile.busy_share_error = Some(profile.sampling_error.hypot(model_error).min(1.0));

@@ -180,14 +180,13 @@ impl Watcher {
     /// Finds the lane's last finished mark. Returns whether it has moved.
     fn look_at(&mut self, watched: &mut Watched) -> bool {
         let lane = &*watched.lane;
-        let (before, newest) = (lane.completed.load(Relaxed), lane.announced.load(Acquire));
-        let mut unfinished_ns = 0;
+        let before = lane.completed.load(Relaxed);
+        let (mut newest, mut unfinished_ns) = (lane.announced.load(Acquire), 0);
         let looked = lane.using(&lane.querying, &self.process.progress.fences, || {
             // Marks end in order, and the backlog changes slowly: guess from the last one, and
             // stride outwards. Each query takes a lock that launches need.
             let (mut done, mut unfinished) = (before, newest + 1);
-            let (mut next, mut stride) =
-                (newest.saturating_sub(watched.backlog).max(before + 1), 1);
+            let (mut next, mut stride) = (before + 1, 0);
             while done + 1 < unfinished {
                 let asked_ns = now_ns();
                 // SAFETY: the event is ours, and the lane is neither parked nor dead.
@@ -198,6 +197,14 @@ impl Watcher {
                         self.fail(lane, result, asked_ns);
                         break;
                     }
+                }
+                // The first query finds cold caches, and outlasts a brief kernel. So it goes to the
+                // oldest mark, and the guess is made from what has been launched by its end.
+                if stride == 0 && done == next {
+                    newest = lane.announced.load(Acquire);
+                    next = newest.saturating_sub(watched.backlog).max(done + 1);
+                    (unfinished, stride) = (newest + 1, 1);
+                    continue;
                 }
                 let middle = done.midpoint(unfinished);
                 next = if done == next {
