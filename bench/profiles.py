@@ -99,7 +99,7 @@ class Job:
 
 
 def all_jobs() -> list[Job]:
-    jobs = [Job(f"busy-native-{time}us", NATIVE, str(time), 1.5) for time in (0, 5, 10, 200)]
+    jobs = [Job(f"busy-native-{time}us", NATIVE, str(time), 2.5) for time in (0, 5, 10, 200)]
     for name in ("generate", "trainer", "lightning", "flax"):
         jobs.append(Job(f"busy-{name}", "trainers.py", name, 1.5))
     for program in ("torch_loop.py", "jax_loop.py", NATIVE):

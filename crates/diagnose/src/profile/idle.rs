@@ -5,7 +5,7 @@
 //! the host could have done that work while it waited.
 
 use super::Books;
-use super::latency::{LATENCY, running_ns};
+use super::latency::{LATENCY_NS, running_ns};
 use crate::blame::{Stack, location_of};
 use crate::frameworks::Role;
 use crate::rhythm::{is_wait, manages_memory};
@@ -47,7 +47,7 @@ pub fn by_cause(books: &Books) -> Vec<Idle> {
     let mut parts = Vec::from_iter(books.intervals.iter().flat_map(split));
     charge_waits(books, &waits, &mut parts);
     // The parts share out the idle time, of which the samples' noise may give them more or less.
-    let occupied = books.occupied_share(LATENCY);
+    let occupied = books.occupied_share(LATENCY_NS);
     let sums = sum_by_line(process, parts).into_iter();
     let mut parts = Vec::from_iter(sums.map(|(_, sum)| sum));
     let found_ns: f64 = parts.iter().map(|part| part.ns).sum();
@@ -99,7 +99,7 @@ fn sum_by_line(process: &Process, mut parts: Vec<Part>) -> Vec<(Option<Location>
 }
 
 fn busy_ns(interval: &IntervalTotal) -> f64 {
-    running_ns(interval.busy_ns, &interval.by_age_ns, LATENCY)
+    running_ns(interval.busy_ns, &interval.by_age_ns, LATENCY_NS)
 }
 
 fn split(

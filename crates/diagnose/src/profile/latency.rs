@@ -10,11 +10,11 @@
 use crate::totals::AGE_OF_BEGUN_WORK;
 use cuwhy_recording::{AGE_STEP_NS, WorkTotal};
 
-/// In steps of [`AGE_STEP_NS`]. On an H100 and an H200, a lone kernel stays unfinished for about
-/// this much longer than CUPTI says that it ran.
-pub const LATENCY: usize = 3;
+/// A lone kernel stays unfinished for about this much longer than CUPTI says that it ran.
+/// It was measured on H100s and an H200, and is the shorter the slower the host is.
+pub const LATENCY_NS: u64 = 1500;
 /// The range that the stated error allows for.
-pub const OTHER_LATENCIES: [usize; 2] = [1, 4];
+pub const OTHER_LATENCIES_NS: [u64; 2] = [0, 3000];
 /// Between two kernels in line, on those GPUs.
 const GAP_NS: f64 = 1000.0;
 /// As a share of the gaps.
@@ -22,10 +22,16 @@ pub const GAP_ERROR: f64 = 0.5;
 /// No kernel is shorter than the gap behind it.
 const MOST_IN_GAPS: f64 = 0.5;
 
-/// `unfinished_ns` without the looks at work that was younger than `latency`.
-pub fn running_ns(unfinished_ns: u64, by_age_ns: &[u64], latency: usize) -> f64 {
-    let early_ns: f64 = by_age_ns.iter().take(latency).map(|&ns| ns as f64).sum();
-    (unfinished_ns as f64 - early_ns).max(0.0)
+/// `unfinished_ns` without the looks at work that was younger than `latency_ns`.
+pub fn running_ns(unfinished_ns: u64, by_age_ns: &[u64], latency_ns: u64) -> f64 {
+    (unfinished_ns as f64 - waiting_ns(by_age_ns, latency_ns)).max(0.0)
+}
+
+/// The time that those looks stand for.
+pub fn waiting_ns(by_age_ns: &[u64], latency_ns: u64) -> f64 {
+    let steps = latency_ns as f64 / AGE_STEP_NS as f64;
+    let early = |(age, &ns): (usize, &u64)| ns as f64 * (steps - age as f64).clamp(0.0, 1.0);
+    by_age_ns.iter().enumerate().map(early).sum()
 }
 
 /// The rests between pieces of work that stood in line.
@@ -43,7 +49,7 @@ impl Gaps {
         let (mut count, mut ran_ns, mut young_ns) = (0.0, 0.0, [0.0; AGE_OF_BEGUN_WORK]);
         for one in work {
             count += one.runs.count as f64;
-            ran_ns += running_ns(one.runs.total_ns, &one.by_age_ns, LATENCY);
+            ran_ns += running_ns(one.runs.total_ns, &one.by_age_ns, LATENCY_NS);
             (young_ns.iter_mut().zip(&one.by_age_ns)).for_each(|(sum, &ns)| *sum += ns as f64);
         }
         // Work that had nothing to wait for spends each early step of its age at the head. The

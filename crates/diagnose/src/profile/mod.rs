@@ -14,7 +14,7 @@ use crate::{Location, Phase, Profile};
 use cuwhy_recording::{
     GpuTotals, IntervalTotal, MainLoop, Process, Recording, Run, Tally, Totals, WorkTotal,
 };
-use latency::{GAP_ERROR, Gaps, LATENCY, OTHER_LATENCIES, running_ns};
+use latency::{GAP_ERROR, Gaps, LATENCY_NS, OTHER_LATENCIES_NS, running_ns, waiting_ns};
 
 const NO_TOTALS: &str = "an older cuwhy made this recording, so it lacks the totals of steps, \
     busy time, idle time, kernels and memory; record the program again";
@@ -101,19 +101,16 @@ impl<'a> Books<'a> {
     }
 
     /// The share of the time in which work ran or rested in line, if it begins at that age.
-    fn occupied_share(&self, latency: usize) -> f64 {
+    fn occupied_share(&self, latency_ns: u64) -> f64 {
         let occupied_ns = match self.main {
             Some(_) => {
                 let each = self.intervals.iter();
-                let each = each.map(|one| running_ns(one.busy_ns, &one.by_age_ns, latency));
+                let each = each.map(|one| running_ns(one.busy_ns, &one.by_age_ns, latency_ns));
                 each.sum::<f64>() + self.gpu.unplaced_ns as f64
             }
             None => {
-                let early = self
-                    .work
-                    .iter()
-                    .flat_map(|one| one.by_age_ns.iter().take(latency));
-                self.gpu.busy_ns as f64 - early.map(|&ns| ns as f64).sum::<f64>()
+                let early = (self.work.iter()).map(|one| waiting_ns(&one.by_age_ns, latency_ns));
+                self.gpu.busy_ns as f64 - early.sum::<f64>()
             }
         };
         (occupied_ns / self.whole_ns).clamp(0.0, 1.0)
@@ -165,8 +162,8 @@ impl<'a> Books<'a> {
             true => 0.0,
             false => 2.0 * self.gpu.look_ns as f64 * (self.gpu.bursts.max(1) as f64).sqrt(),
         };
-        let occupied = self.occupied_share(LATENCY);
-        let [early, late] = OTHER_LATENCIES.map(|latency| self.occupied_share(latency));
+        let occupied = self.occupied_share(LATENCY_NS);
+        let [early, late] = OTHER_LATENCIES_NS.map(|ns| self.occupied_share(ns));
         let model_error =
             (early - occupied).max(occupied - late) + GAP_ERROR * self.gaps.share * occupied;
         profile.busy_share = Some(occupied * (1.0 - self.gaps.share));

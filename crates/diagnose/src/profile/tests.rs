@@ -32,7 +32,7 @@ impl Simulation {
             accounts: Accounts::new(false),
             now_ns: SECOND,
             chance: seed,
-            delays_ns: (3 * MICROSECOND, MICROSECOND),
+            delays_ns: (1500, MICROSECOND),
             queue: VecDeque::new(),
             free_ns: 0,
             look_ns: SECOND,
@@ -192,7 +192,7 @@ fn the_rests_between_tiny_kernels_in_line_are_idle_time() {
 
 #[test]
 fn the_stated_error_covers_other_delays() {
-    for latency in 1..=4 {
+    for latency in 0..=3 {
         let recording = Simulation::run(latency, 1000, |program| {
             program.delays_ns.0 = latency * MICROSECOND;
             for _ in 0..200 {

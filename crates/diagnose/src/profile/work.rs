@@ -1,7 +1,7 @@
 //! The GPU's time by kernel and by line.
 
 use super::Books;
-use super::latency::{LATENCY, running_ns};
+use super::latency::{LATENCY_NS, running_ns};
 use crate::GpuTime;
 use crate::blame::location_of;
 use crate::words::{kernel_name, work_name};
@@ -13,7 +13,7 @@ pub fn by_kernel_and_line(books: &Books) -> (Vec<GpuTime>, Vec<GpuTime>) {
     let entry = |work: &WorkTotal| {
         let (process, call) = (books.process, &work.call);
         let location = location_of(process, call);
-        let ran_ns = running_ns(work.runs.total_ns, &work.by_age_ns, LATENCY);
+        let ran_ns = running_ns(work.runs.total_ns, &work.by_age_ns, LATENCY_NS);
         let seconds = (ran_ns - books.gaps.mean_ns * work.runs.count as f64).max(0.0) / 1e9;
         let seconds_per_step = books.main.map(|main| seconds / main.steps.max(1) as f64);
         GpuTime {

@@ -199,10 +199,12 @@ impl Watcher {
                     }
                 }
                 // The first query finds cold caches, and outlasts a brief kernel. So it goes to the
-                // oldest mark, and the guess is made from what has been launched by its end.
+                // oldest mark, and the second to the one that is likeliest to be running by then.
                 if stride == 0 && done == next {
                     newest = lane.announced.load(Acquire);
-                    next = newest.saturating_sub(watched.backlog).max(done + 1);
+                    next = (newest + 1)
+                        .saturating_sub(watched.backlog.max(1))
+                        .max(done + 1);
                     (unfinished, stride) = (newest + 1, 1);
                     continue;
                 }

@@ -12,8 +12,8 @@ use crate::search::automaton::Automaton;
 use crate::search::host::End;
 use crate::search::scan::{self, Tables};
 
-/// With this many batches under way, a device never waits for the next.
-const BATCHES_PER_DEVICE: usize = 4;
+/// Each has a thread that sleeps on it, which leaves cores free for the device's own threads.
+const BATCHES_PER_DEVICE: usize = 12;
 
 /// Whether the host's threads go on searching beside the devices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

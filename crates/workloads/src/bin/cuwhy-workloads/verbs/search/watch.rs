@@ -10,8 +10,8 @@ use super::inputs::Inputs;
 use crate::progress::Progress;
 use crate::{files, say};
 
-/// Starting and closing a GPU take a quarter of a second or more, and the files must still be read.
-const WORTH_A_GPU_SECONDS: f64 = 0.5;
+/// Starting and closing a GPU take up to half a second, and the files must still be read.
+const WORTH_A_GPU_SECONDS: f64 = 0.7;
 /// Before this much is searched, cold caches make the host seem slow.
 const MEASURED_BYTES: u64 = 64 << 20;
 
