@@ -6,6 +6,7 @@
 
 use super::Books;
 use super::latency::{LATENCY_NS, running_ns};
+use super::samples::{MIN_SAMPLES, Samples};
 use crate::blame::{Stack, location_of};
 use crate::frameworks::Role;
 use crate::rhythm::{is_wait, manages_memory};
@@ -17,8 +18,6 @@ use std::collections::BTreeMap;
 
 /// A framework needs 5 to 200 µs for an operator. A longer gap holds other work.
 const LONGEST_DISPATCH_NS: u64 = 300_000;
-/// One or two samples may have been taken just as the thread moved on.
-const MIN_SAMPLES: u64 = 3;
 /// Less than this is the samples' noise.
 const SMALLEST_SHARE: f64 = 0.001;
 const AWAITING_RESULT: &str = "in and after a wait for a result";
@@ -43,9 +42,10 @@ pub fn by_cause(books: &Books) -> Vec<Idle> {
     let process = books.process;
     let waits = (books.intervals.iter()).filter(|one| one.is_inside && is_wait(one.call.kind));
     let waits: BTreeMap<u64, &IntervalTotal> = waits.map(|one| (one.call.site, one)).collect();
-    let split = |interval: &IntervalTotal| split(process, interval, &waits);
+    let samples = Samples::new(&books.intervals);
+    let split = |interval| split(process, interval, &waits, &samples);
     let mut parts = Vec::from_iter(books.intervals.iter().flat_map(split));
-    charge_waits(books, &waits, &mut parts);
+    charge_waits(books, &waits, &samples, &mut parts);
     // The parts share out the idle time, of which the samples' noise may give them more or less.
     let occupied = books.occupied_share(LATENCY_NS);
     let sums = sum_by_line(process, parts).into_iter();
@@ -106,6 +106,7 @@ fn split(
     process: &Process,
     interval: &IntervalTotal,
     waits: &BTreeMap<u64, &IntervalTotal>,
+    samples: &Samples,
 ) -> Vec<Part> {
     let (call, ns) = (
         interval.call,
@@ -119,8 +120,10 @@ fn split(
         ns,
     };
     let name = || call_name(process, &call);
-    let idle_samples = || interval.samples.iter().filter(|one| !one.was_busy);
-    let samples: f64 = idle_samples().map(|one| one.count as f64).sum();
+    let seen = match is_seen_compiling(process, interval) {
+        true => Samples::own(interval, false),
+        false => samples.enough(interval, false),
+    };
     let is_brief = interval.time.mean_ns() <= LONGEST_DISPATCH_NS;
     let near_wait = waits.get(&interval.wait).filter(|_| interval.is_near_wait);
     let whole = match call.kind {
@@ -139,12 +142,12 @@ fn split(
             Some(wait) => waiting(process, &wait.call, ns),
             None => part(Cause::LaunchBound, "launching small pieces of work".into()),
         },
-        _ if samples >= MIN_SAMPLES as f64 || is_seen_compiling(process, interval) => {
-            let sampled = |sample: &Sampled| {
+        _ if !seen.is_empty() => {
+            let sampled = |(sample, share): (&Sampled, f64)| {
                 let stack = Stack::at(process, sample.site);
                 let (cause, activity) = judge(&stack, sample);
                 let mut part = part(cause, activity.into());
-                part.ns *= sample.count as f64 / samples.max(1.0);
+                part.ns *= share;
                 if stack.blamed().is_some() {
                     part.call = Call {
                         site: sample.site,
@@ -153,7 +156,7 @@ fn split(
                 }
                 part
             };
-            return idle_samples().map(sampled).collect();
+            return seen.into_iter().map(sampled).collect();
         }
         Kind::Load => part(Cause::Compile, "before loading a module".into()),
         _ => part(Cause::HostWork, "on the host before this line".into()),
@@ -218,7 +221,12 @@ fn judge(stack: &Stack, sample: &Sampled) -> (Cause, &'static str) {
 }
 
 /// Without a wait, the host would have run ahead by as long as it waited for the busy GPU.
-fn charge_waits(books: &Books, waits: &BTreeMap<u64, &IntervalTotal>, parts: &mut Vec<Part>) {
+fn charge_waits(
+    books: &Books,
+    waits: &BTreeMap<u64, &IntervalTotal>,
+    samples: &Samples,
+    parts: &mut Vec<Part>,
+) {
     let could_overlap = |part: &Part| matches!(part.cause, Cause::HostWork | Cause::LaunchBound);
     let mut following = FxHashMap::<u64, f64>::default();
     for part in parts.iter().filter(|part| could_overlap(part)) {
@@ -244,7 +252,7 @@ fn charge_waits(books: &Books, waits: &BTreeMap<u64, &IntervalTotal>, parts: &mu
         let follower = lines.get(&location_of(process, &copy.call));
         (follower.copied().unwrap_or(copy.wait), waited(copy))
     });
-    let unseen = (books.intervals.iter()).flat_map(|one| sampled_waits(process, one));
+    let unseen = (books.intervals.iter()).flat_map(|one| sampled_waits(process, one, samples));
     for (site, mut wait) in in_calls.chain(in_copies).chain(unseen) {
         if let Some(left_ns) = following.get_mut(&site).filter(|ns| **ns > 0.0) {
             wait.ns = wait.ns.min(*left_ns);
@@ -260,13 +268,14 @@ fn charge_waits(books: &Books, waits: &BTreeMap<u64, &IntervalTotal>, parts: &mu
 }
 
 /// The waits that make no call, each with the site of the latest one that did.
-fn sampled_waits(process: &Process, interval: &IntervalTotal) -> Vec<(u64, Part)> {
-    let samples = interval.samples.iter().filter(|one| one.was_busy);
-    let count: f64 = samples.clone().map(|one| one.count as f64).sum();
-    let waits = samples.filter(|one| {
-        count >= MIN_SAMPLES as f64 && Stack::at(process, one.site).has(Role::AwaitsJaxResult)
-    });
-    let part = |sample: &Sampled| Part {
+fn sampled_waits(
+    process: &Process,
+    interval: &IntervalTotal,
+    samples: &Samples,
+) -> Vec<(u64, Part)> {
+    let seen = samples.enough(interval, true).into_iter();
+    let waits = seen.filter(|(one, _)| Stack::at(process, one.site).has(Role::AwaitsJaxResult));
+    let part = |(sample, share): (&Sampled, f64)| Part {
         cause: Cause::Sync,
         call: Call {
             site: sample.site,
@@ -274,7 +283,7 @@ fn sampled_waits(process: &Process, interval: &IntervalTotal) -> Vec<(u64, Part)
         },
         activity: AWAITING_RESULT.into(),
         wait: 0,
-        ns: busy_ns(interval) * sample.count as f64 / count,
+        ns: busy_ns(interval) * share,
     };
     waits.map(|one| (interval.wait, part(one))).collect()
 }

@@ -3,6 +3,7 @@
 pub mod diff;
 mod idle;
 mod latency;
+mod samples;
 #[cfg(test)]
 mod tests;
 mod work;

@@ -26,7 +26,7 @@ struct Simulation {
 }
 
 impl Simulation {
-    fn run(seed: u64, steps: u64, step: impl Fn(&mut Simulation)) -> Recording {
+    fn run(seed: u64, steps: u64, mut step: impl FnMut(&mut Simulation)) -> Recording {
         let mut this = Simulation {
             rhythms: Rhythms::new(100 * MILLISECOND),
             accounts: Accounts::new(false),
@@ -295,6 +295,29 @@ fn a_wait_that_only_stacks_show_is_charged_too() {
     let file = "/v/site-packages/jax/_src/array.py";
     (symbols.frames).push(crate::testing::python(file, "_value", 1));
     assert_eq!(top(&recording), (Cause::Sync, Some(2)));
+}
+
+#[test]
+fn a_gap_borrows_samples_only_from_gaps_of_like_length() {
+    // 4.8 ms is an edge between two sums. Only the longer gaps are sampled.
+    for (longer, is_borrowed) in [(4900, true), (15_000, false)] {
+        let mut step = 0;
+        let recording = Simulation::run(1, 300, |program| {
+            step += 1;
+            program.launch(1, 10);
+            if step % 5 == 0 {
+                let stack = ThreadStack {
+                    site: 3,
+                    ..ThreadStack::default()
+                };
+                let span = (program.now_ns, program.now_ns);
+                program.accounts.add_sample(0, span, &stack, false);
+            }
+            program.host(if step % 5 == 0 { longer } else { 4700 });
+        });
+        let line = if is_borrowed { 3 } else { 1 };
+        assert_eq!(top(&recording), (Cause::HostWork, Some(line)));
+    }
 }
 
 #[test]
