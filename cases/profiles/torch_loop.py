@@ -51,7 +51,7 @@ def train(step, previous):
     done = torch.cuda.current_stream().record_event()
     if planted == "sync":
         loss.item()  # <- sync
-    time.sleep(0.03 if planted == "host-work" else 0.003)  # <- host-work
+    time.sleep(0.03 if planted == "host-work" else 0.005)  # <- host-work
     for _ in range(5000 if planted == "launch-bound" else 0):
         small.add_(1)  # <- launch-bound
     if planted == "compile":
@@ -73,7 +73,7 @@ if planted == "peer":
     join(0)
 batches = iter(DataLoader(Shards(), batch_size=None, num_workers=1))
 layers = [torch.nn.Linear(4096, 4096, bias=False, device="cuda") for _ in range(4)]
-model = torch.nn.Sequential(*layers)
+model = torch.nn.Sequential(*layers * 2)
 optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
 inputs, small = torch.randn(10240, 4096, device="cuda"), torch.zeros(128, device="cuda")
 done = train(-1, torch.cuda.Event())
