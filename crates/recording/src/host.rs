@@ -98,7 +98,7 @@ evidence! {
         /// It ends by itself after a while.
         pub is_timed: bool,
         pub is_standard_input: bool,
-        /// The path of a file, a named pipe or a lock.
+        /// The path of a file, a named pipe, a lock or a local socket that listens.
         pub path: Option<String>,
         /// The processes that could end it: a pipe's other ends, a lock's holders, or children.
         pub holders: Vec<u32>,

@@ -13,6 +13,7 @@ mod system;
 mod triton;
 
 pub use cuda::{checked_runtime_call, is_runtime_call, names_cuda_error, reads_last_error};
+pub use python::is_private_address;
 pub use pytorch::{checks_indices, is_asserting_operator};
 
 use crate::names::{base_name, short_name};
@@ -86,6 +87,10 @@ pub enum Role {
     ChildWorker,
     /// It is a pool's worker, which does nothing but the tasks that it is given.
     RunsTasks,
+    /// It takes the clients of a `multiprocessing` manager.
+    AcceptsProxies,
+    /// It forks `multiprocessing`'s workers, and tells their owner when one has ended.
+    ForkServer,
     /// It is importing a Python module.
     Imports,
     /// It waits at a queue, or for a result.

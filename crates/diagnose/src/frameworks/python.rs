@@ -29,6 +29,14 @@ pub const TABLE: Table = &[
         ],
     ),
     (
+        AcceptsProxies,
+        &[Standard("multiprocessing/managers.py", &["accepter"])],
+    ),
+    (
+        ForkServer,
+        &[Standard("multiprocessing/forkserver.py", &["main"])],
+    ),
+    (
         EndsChild,
         &[Standard("multiprocessing/popen_fork.py", &["_launch"])],
     ),
@@ -105,6 +113,12 @@ pub const TABLE: Table = &[
 
 /// How the interpreter and IPython name code that the user has typed.
 const TYPED: &[&str] = &["<stdin>", "<python-input", "<ipython-input", "<console>"];
+
+/// Whether `multiprocessing` made up this socket's path, which it tells only its own processes.
+pub fn is_private_address(path: &str) -> bool {
+    let folder = path.rsplit('/').nth(1);
+    folder.is_some_and(|folder| folder.starts_with("pymp-"))
+}
 
 pub fn is_passed_to_exec(file: &str) -> bool {
     file.starts_with('<') && !TYPED.iter().any(|start| file.starts_with(start))

@@ -6,7 +6,7 @@
 
 use super::graph::{Edge, Graph, Node};
 use super::threads::{HostThread, HostThreads, is_outside, serves};
-use crate::frameworks::Role;
+use crate::frameworks::{Role, is_private_address};
 use crate::model::{ProcessId, Scene, WaitKind};
 use cuwhy_recording::{Kind, Resource, Sleep};
 use rustc_hash::FxHashMap;
@@ -56,6 +56,31 @@ impl<'a> Hosts<'a> {
         std::iter::successors(parent(&id), parent).take(MAX_GENERATIONS)
     }
 
+    /// Who could ask a `multiprocessing` manager: the process that started it, and all below that.
+    fn clients(&self, manager: ProcessId) -> Option<Vec<Node>> {
+        // The fork server and the resource tracker run none of the program's code.
+        let is_programs = |&id: &ProcessId| {
+            self.main_thread(id).is_none_or(|main| {
+                !main.stack.has(Role::StartsChild) || main.stack.has(Role::ChildWorker)
+            })
+        };
+        let owner = self.ancestors(manager).find(is_programs)?;
+        let is_below = |&id: &ProcessId| id != manager && self.ancestors(id).any(|up| up == owner);
+        let below = (0..self.scenes.len()).filter(is_below).filter(is_programs);
+        self.all_surveyed(below.chain([owner]))
+    }
+
+    fn children(&self, parent: ProcessId) -> Option<Vec<Node>> {
+        let is_child = |&id: &ProcessId| self.ancestors(id).next() == Some(parent);
+        self.all_surveyed((0..self.scenes.len()).filter(is_child))
+    }
+
+    /// `None` if there is no process, or if nothing is known of one.
+    fn all_surveyed(&self, ids: impl Iterator<Item = ProcessId>) -> Option<Vec<Node>> {
+        let nodes = ids.map(|id| self.threads(id).map(|_| Node::Process(id)));
+        (nodes.collect::<Option<Vec<_>>>()).filter(|nodes| !nodes.is_empty())
+    }
+
     /// The node of another process of the same run, if it was surveyed.
     fn relative(&self, scene: Scene, pid: u32) -> Option<Node> {
         let id = *self.by_pid.get(&(scene.recording, pid))?;
@@ -77,6 +102,10 @@ pub fn add_edges(graph: &mut Graph, hosts: &Hosts) {
         for thread in &threads.all {
             // Other sources know more: the owner of a mutex, or the work behind a driver call.
             if !graph.edges(node(thread)).is_empty() {
+                continue;
+            }
+            if let Some(edge) = helper_edge(hosts, scene, thread) {
+                graph.add(edge);
                 continue;
             }
             let busy = workers.get(&scene.id).map_or(&[][..], Vec::as_slice);
@@ -116,6 +145,21 @@ fn busy_workers(hosts: &Hosts) -> FxHashMap<ProcessId, Vec<Node>> {
         }
     }
     workers
+}
+
+/// `multiprocessing`'s own servers listen as any server does, but only for the program's processes.
+fn helper_edge(hosts: &Hosts, scene: Scene, thread: &HostThread) -> Option<Edge> {
+    let (stack, sleep) = (&thread.stack, thread.sleep?);
+    let (kind, targets) = if stack.has(Role::AcceptsProxies) {
+        is_private_address(sleep.path.as_deref()?).then_some(())?;
+        (WaitKind::Other, hosts.clients(scene.id)?)
+    } else if stack.has(Role::ForkServer) && !stack.has(Role::ChildWorker) {
+        is_outside(sleep.on).then_some(())?;
+        (WaitKind::Child, hosts.children(scene.id)?)
+    } else {
+        return None;
+    };
+    Some(Edge::any(Node::Thread(scene.id, thread.id), kind, targets))
 }
 
 fn edge_of(

@@ -75,6 +75,20 @@ fn status(task: Task, fd: i32) -> Option<Statx> {
     statx(CWD, link, AtFlags::STATX_DONT_SYNC, wanted).ok()
 }
 
+/// A wait for a client. A local socket's path may tell who can be one.
+pub fn accept_on(task: Task, fd: i32) -> Sleep {
+    let mut sleep = on(Resource::Input);
+    let target = FDInfo::from_raw_fd(task.pid as i32, fd).map(|info| info.target);
+    if let Ok(FDTarget::Socket(inode)) = target {
+        let mut local = procfs::net::unix().into_iter().flatten();
+        let path = local
+            .find(|one| one.inode == inode)
+            .and_then(|one| one.path);
+        sleep.path = path.map(|path| path.to_string_lossy().into());
+    }
+    sleep
+}
+
 pub fn lock_on(task: Task, fd: i32, relatives: &Relatives) -> Sleep {
     let mut sleep = on(Resource::FileLock);
     let target = FDInfo::from_raw_fd(task.pid as i32, fd).map(|info| info.target);

@@ -139,8 +139,11 @@ fn grade(
         Some(_) => finding.severity = Severity::Warning,
     }
     let mut verdict = Verdict::hang(finding, chain.steps());
+    // A pool's task may be any long computation, such as an evaluation's score.
+    let is_at_work = last.sleep.is_none() || last.still_from_ns.is_none();
+    let computes = is_at_work && last.stack.has(Role::RunsTasks);
     verdict.details.warrants_kill =
-        is_long && (is_hopeless || (is_own_cause && !last.seen.is_stopped));
+        is_long && (is_hopeless || (is_own_cause && !last.seen.is_stopped && !computes));
     Some(verdict)
 }
 

@@ -143,9 +143,13 @@ fn name(chain: &Chain, node: Node) -> String {
         return thread_name(process, thread);
     }
     let has = |role| (chain.waits.hosts.main_thread(id)).is_some_and(|main| main.stack.has(role));
+    let mut threads = (chain.waits.hosts.threads(id).into_iter()).flat_map(|threads| &threads.all);
+    let is_manager = threads.any(|thread| thread.stack.has(Role::AcceptsProxies));
     let owner = match () {
+        () if is_manager => format!("manager process {}", process.pid),
         () if has(Role::LoaderWorker) => format!("DataLoader worker {}", process.pid),
         () if has(Role::ChildWorker) => format!("worker process {}", process.pid),
+        () if has(Role::ForkServer) => format!("fork server {}", process.pid),
         () => format!(
             "process {} `{}`",
             process.pid,
@@ -164,6 +168,7 @@ fn doing(chain: &Chain, node: Node, thread: &HostThread) -> String {
         _ if thread.stack.calls(Role::AwaitsBatch) => {
             "waits for the DataLoader's next batch".into()
         }
+        _ if thread.stack.has(Role::AcceptsProxies) => "waits for a client".into(),
         Some(WaitKind::Queue) => "waits for a queue or a result".into(),
         Some(WaitKind::Child) => "waits for a child process to end".into(),
         Some(WaitKind::Join) if thread.seen.blocker.is_none() => "waits for a thread to end".into(),
