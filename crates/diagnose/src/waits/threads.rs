@@ -193,6 +193,11 @@ pub fn serves(process: &Process) -> bool {
 }
 
 impl HostThread<'_> {
+    /// Whether it sleeps, and has not moved since the survey before.
+    pub fn stays_asleep(&self) -> bool {
+        self.still_from_ns.is_some() && self.sleep.is_some()
+    }
+
     /// When its present wait began. `None` if it is in none, or has left it since the survey.
     pub fn waiting_since_ns(&self, scene: Scene) -> Option<u64> {
         let (process, from_ns) = (scene.process, self.still_from_ns?);

@@ -76,14 +76,14 @@ fn status(task: Task, fd: i32) -> Option<Statx> {
 }
 
 /// A wait for a client. A local socket's path may tell who can be one.
-pub fn accept_on(task: Task, fd: i32) -> Sleep {
+pub fn accept_on(task: Task, fd: i32, relatives: &Relatives) -> Sleep {
     let mut sleep = on(Resource::Input);
     let target = FDInfo::from_raw_fd(task.pid as i32, fd).map(|info| info.target);
     if let Ok(FDTarget::Socket(inode)) = target {
-        let mut local = procfs::net::unix().into_iter().flatten();
+        let mut local = relatives.local_sockets().iter();
         let path = local
             .find(|one| one.inode == inode)
-            .and_then(|one| one.path);
+            .and_then(|one| one.path.as_ref());
         sleep.path = path.map(|path| path.to_string_lossy().into());
     }
     sleep

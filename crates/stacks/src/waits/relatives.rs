@@ -2,7 +2,7 @@
 
 use super::descriptors::Direction;
 use cuwhy_recording::{DeadChild, Ending};
-use procfs::net::{TcpState, UnixState};
+use procfs::net::{TcpState, UnixNetEntry, UnixState};
 use procfs::process::{FDInfo, FDPermissions, FDTarget, MMPermissions, MemoryMap, Process, Stat};
 use std::cell::OnceCell;
 use std::collections::HashSet;
@@ -18,6 +18,7 @@ pub struct Relatives {
     everybody: OnceCell<Vec<Stat>>,
     descriptors: OnceCell<Vec<(u32, FDInfo)>>,
     shared_maps: OnceCell<Vec<(u32, MemoryMap)>>,
+    local_sockets: OnceCell<Vec<UnixNetEntry>>,
     listening: OnceCell<HashSet<u64>>,
 }
 
@@ -28,6 +29,7 @@ impl Relatives {
             everybody: OnceCell::new(),
             descriptors: OnceCell::new(),
             shared_maps: OnceCell::new(),
+            local_sockets: OnceCell::new(),
             listening: OnceCell::new(),
         }
     }
@@ -134,6 +136,11 @@ impl Relatives {
         Some(distinct(same.map(|&(pid, _)| pid)))
     }
 
+    pub(super) fn local_sockets(&self) -> &[UnixNetEntry] {
+        self.local_sockets
+            .get_or_init(|| procfs::net::unix().unwrap_or_default())
+    }
+
     /// Whether a socket takes whoever comes: it listens, or takes datagrams.
     pub(super) fn is_listening(&self, inode: u64) -> bool {
         let read = || {
@@ -145,7 +152,7 @@ impl Relatives {
                 .into_iter()
                 .flatten()
                 .flatten();
-            let unix = procfs::net::unix().into_iter().flatten();
+            let unix = self.local_sockets().iter();
             (tcp.filter(|one| one.state == TcpState::Listen)
                 .map(|one| one.inode))
             .chain(udp.map(|one| one.inode))

@@ -104,7 +104,7 @@ fn classify(task: Task, parked: &Parked, ids: &ThreadIds, relatives: &Relatives)
         "epoll_wait" | "epoll_pwait" | "epoll_pwait2" | "io_uring_enter" => {
             (on(Resource::Events), true)
         }
-        "accept" | "accept4" => (descriptors::accept_on(task, first as i32), true),
+        "accept" | "accept4" => (descriptors::accept_on(task, first as i32, relatives), true),
         "pause" | "rt_sigsuspend" | "rt_sigtimedwait" | "msgrcv" | "mq_timedreceive" | "semop"
         | "semtimedop" => (on(Resource::Input), true),
         _ => (on(Resource::Other), true),

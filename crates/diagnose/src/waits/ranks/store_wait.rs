@@ -184,6 +184,5 @@ fn is_away(hosts: &Hosts, scene: Scene, are_waiters_asleep: bool) -> bool {
     let is_starting = main.stack.has(Role::Imports)
         || (scene.process.counts.launches == 0 && !scene.process.pending.waits.is_empty());
     // Waiters that poll may be in a new call at each look, while this rank comes and goes.
-    let stays = main.still_from_ns.is_some() && main.sleep.is_some();
-    !is_starting && kind_of(&main.stack).is_none() && (stays || are_waiters_asleep)
+    !is_starting && kind_of(&main.stack).is_none() && (main.stays_asleep() || are_waiters_asleep)
 }

@@ -106,9 +106,7 @@ fn grade(
         && is_long
         && (has_loop || chain.has_death() || !waiter.is_parked() || chain.ends.len() > 1);
     let is_worth_a_note = match chain.is_about_worker() {
-        true => {
-            has_loop || chain.has_death() || (last.still_from_ns.is_some() && last.sleep.is_some())
-        }
+        true => has_loop || chain.has_death() || last.stays_asleep(),
         false if chain.is_alone() => {
             let only_rests = waiter.sleep.is_none_or(|sleep| sleep.on == Resource::Clock);
             has_loop && waiter.sleep.is_some() && !(only_rests && threads.is_feeding())
@@ -140,8 +138,7 @@ fn grade(
     }
     let mut verdict = Verdict::hang(finding, chain.steps());
     // A pool's task may be any long computation, such as an evaluation's score.
-    let is_at_work = last.sleep.is_none() || last.still_from_ns.is_none();
-    let computes = is_at_work && last.stack.has(Role::RunsTasks);
+    let computes = !last.stays_asleep() && last.stack.has(Role::RunsTasks);
     verdict.details.warrants_kill =
         is_long && (is_hopeless || (is_own_cause && !last.seen.is_stopped && !computes));
     Some(verdict)
