@@ -193,6 +193,14 @@ fn mpirun_a_rank_that_is_not_in_the_barrier_is_named() {
         .assert_quiet();
 }
 
+fn with_bytecode(command: Command) -> Command {
+    let mut command = with_modules(command);
+    command
+        .env_remove("PYTHONDONTWRITEBYTECODE")
+        .env("PYTHONPYCACHEPREFIX", Path::new(SCRATCH).join("bytecode"));
+    command
+}
+
 /// Runs `torch_waits.py`, alone or as two ranks.
 fn torch(sandbox: &Sandbox, flags: &str, words: &str) -> Ended {
     let mut program = python("torch_waits.py", words);
@@ -201,10 +209,8 @@ fn torch(sandbox: &Sandbox, flags: &str, words: &str) -> Ended {
             "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2";
         program.splice(1..1, torchrun.split(' ').map(String::from));
     }
-    let mut run = with_modules(sandbox.run(flags, &program));
-    run.env("GLOO_SOCKET_IFNAME", "lo")
-        .env_remove("PYTHONDONTWRITEBYTECODE");
-    run.env("PYTHONPYCACHEPREFIX", Path::new(SCRATCH).join("bytecode"))
+    with_bytecode(sandbox.run(flags, &program))
+        .env("GLOO_SOCKET_IFNAME", "lo")
         .finish()
 }
 
@@ -212,12 +218,13 @@ fn torch(sandbox: &Sandbox, flags: &str, words: &str) -> Ended {
 #[ignore = "needs PyTorch"]
 fn torch_waits_lead_to_the_worker_or_the_rank_that_is_elsewhere() {
     let flags = "--hang-after 3s --on-hang kill --json report.json";
-    let line = line_of(include_str!("programs/torch_waits.py"), "sleep");
-    for (how, code, first_step) in [
-        ("loader", "host-hang", "thread:batch"),
-        ("gloo", "rank-missing", "thread:gloo"),
-        ("store", "rank-missing", "thread:store"),
+    for (how, code, first_step, text) in [
+        ("loader", "host-hang", "thread:batch", "sleep"),
+        ("loader-manager", "host-hang", "thread:batch", "with self"),
+        ("gloo", "rank-missing", "thread:gloo", "sleep"),
+        ("store", "rank-missing", "thread:store", "sleep"),
     ] {
+        let line = line_of(include_str!("programs/torch_waits.py"), text);
         let sandbox = Sandbox::new();
         let ended = torch(&sandbox, flags, &format!("{how} 20"));
         let finding = &report(&sandbox)[0];
@@ -234,4 +241,21 @@ fn torch_waits_that_end_are_no_trouble() {
         let ended = torch(&Sandbox::new(), "--hang-after 1s", words);
         ended.assert_exit(0).assert_quiet();
     }
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn torch_workers_belong_to_the_loop_and_not_to_their_fork_server() {
+    let (sandbox, program) = (Sandbox::new(), python("fork_server_loader.py", ""));
+    let ended = with_bytecode(sandbox.run(KILL, &program)).finish();
+    let finding = &report(&sandbox)[0];
+    assert_eq!(
+        finding["code"],
+        "host-hang",
+        "{}",
+        ended.assert_exit(124).err
+    );
+    let line = line_of(include_str!("programs/fork_server_loader.py"), "sleep");
+    assert_eq!(finding["host_location"]["line"], line, "{}", ended.err);
+    assert_eq!(kinds(finding)[0], "thread:batch");
 }

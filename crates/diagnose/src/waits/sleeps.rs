@@ -56,14 +56,16 @@ impl<'a> Hosts<'a> {
         std::iter::successors(parent(&id), parent).take(MAX_GENERATIONS)
     }
 
+    /// The fork server and the resource tracker run none of the program's code but its imports.
+    fn is_programs(&self, id: ProcessId) -> bool {
+        self.main_thread(id).is_none_or(|main| {
+            !main.stack.has(Role::StartsChild) || main.stack.has(Role::ChildWorker)
+        })
+    }
+
     /// Who could ask a `multiprocessing` manager: the process that started it, and all below that.
     fn clients(&self, manager: ProcessId) -> Option<Vec<Node>> {
-        // The fork server and the resource tracker run none of the program's code.
-        let is_programs = |&id: &ProcessId| {
-            self.main_thread(id).is_none_or(|main| {
-                !main.stack.has(Role::StartsChild) || main.stack.has(Role::ChildWorker)
-            })
-        };
+        let is_programs = |&id: &ProcessId| self.is_programs(id);
         let owner = self.ancestors(manager).find(is_programs)?;
         let is_below = |&id: &ProcessId| id != manager && self.ancestors(id).any(|up| up == owner);
         let below = (0..self.scenes.len()).filter(is_below).filter(is_programs);
@@ -137,7 +139,9 @@ fn busy_workers(hosts: &Hosts) -> FxHashMap<ProcessId, Vec<Node>> {
             stack.has(Role::LoaderWorker) && (is_at_work || main.seen.is_stopped)
         };
         let main = hosts.main_thread(scene.id).filter(is_busy);
-        let mut ancestors = hosts.ancestors(scene.id);
+        let mut ancestors = hosts
+            .ancestors(scene.id)
+            .filter(|&id| hosts.is_programs(id));
         let owner = ancestors.find(|&id| !hosts.scenes[id].process.host.is_bystander);
         if let Some((main, owner)) = main.zip(owner) {
             let node = Node::Thread(scene.id, main.id);
@@ -227,7 +231,8 @@ fn wakers(hosts: &Hosts, scene: Scene, thread: &HostThread) -> Vec<Node> {
         return wakers;
     };
     let is_main = thread.id == scene.process.pid;
-    if is_main && threads.survey.catches_signals && thread.is_parked() {
+    // A manager inherits the program's handlers, and waits only for its owner's order to end.
+    if is_main && threads.survey.catches_signals && thread.is_parked() && !threads.is_manager() {
         wakers.push(Node::Input);
     }
     if thread.is_programs && thread.sleeps_in_library() {

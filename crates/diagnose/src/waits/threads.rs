@@ -120,6 +120,11 @@ impl<'a> HostThreads<'a> {
         self.all.iter().any(|thread| thread.is_feeding)
     }
 
+    /// Whether the process is a `multiprocessing` manager.
+    pub fn is_manager(&self) -> bool {
+        (self.all.iter()).any(|thread| thread.stack.has(Role::AcceptsProxies))
+    }
+
     pub fn get(&self, thread: u32) -> Option<&HostThread<'a>> {
         Some(&self.all[*self.indices.get(&thread)?])
     }

@@ -1,5 +1,6 @@
 """A loader's worker, or rank 1, pauses while the rest wait as the first argument says."""
 
+import multiprocessing
 import signal
 import sys
 import time
@@ -29,6 +30,27 @@ if how == "loader":
     step = start_loop()
     for _ in torch.utils.data.DataLoader(Shards(), num_workers=2):
         step()
+    sys.exit()
+
+
+class SharedShards(Shards):
+    def __init__(self, lock):
+        self.lock = lock
+
+    def __getitem__(self, index):
+        with self.lock:
+            return index
+
+
+if how == "loader-manager":
+    # The manager inherits this handler.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    step, manager = start_loop(), multiprocessing.get_context("fork").Manager()
+    lock = manager.Lock()
+    for index, _ in enumerate(torch.utils.data.DataLoader(SharedShards(lock), num_workers=2)):
+        step()
+        if index == 2:
+            lock.acquire()
     sys.exit()
 
 dist.init_process_group("gloo")

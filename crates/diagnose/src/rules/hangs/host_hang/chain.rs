@@ -163,7 +163,10 @@ fn most_telling(waits: Waits, walk: &Walk, ends: &[Node]) -> Option<Node> {
         let thread = waits.hosts.thread(node)?;
         let kind = waits.graph.edges(node).first().map(|edge| edge.kind);
         Some((
-            matches!(kind, Some(WaitKind::Join | WaitKind::Child)),
+            matches!(
+                kind,
+                Some(WaitKind::Join | WaitKind::Child | WaitKind::Batch)
+            ),
             !thread.stack.has_user_code(),
             thread.still_from_ns.is_none(),
             naps(thread),

@@ -8,7 +8,7 @@ use crate::frameworks::Role;
 use crate::model::WaitKind;
 use crate::rules::hangs::{callback_hang, host_deadlock};
 use crate::waits::graph::Node;
-use crate::waits::threads::HostThread;
+use crate::waits::threads::{HostThread, HostThreads};
 use crate::words::{aside, duration, how_it_ended, thread_name};
 use cuwhy_recording::Resource;
 
@@ -143,8 +143,7 @@ fn name(chain: &Chain, node: Node) -> String {
         return thread_name(process, thread);
     }
     let has = |role| (chain.waits.hosts.main_thread(id)).is_some_and(|main| main.stack.has(role));
-    let mut threads = (chain.waits.hosts.threads(id).into_iter()).flat_map(|threads| &threads.all);
-    let is_manager = threads.any(|thread| thread.stack.has(Role::AcceptsProxies));
+    let is_manager = (chain.waits.hosts.threads(id)).is_some_and(HostThreads::is_manager);
     let owner = match () {
         () if is_manager => format!("manager process {}", process.pid),
         () if has(Role::LoaderWorker) => format!("DataLoader worker {}", process.pid),
