@@ -19,6 +19,7 @@
 // variant: assert
 // args: assert
 // expect: device-assert kernel=check_index
+// needs: alone
 // variant: load-in-waves
 // args: load waves
 // expect: illegal-address kernel=gather
@@ -31,6 +32,7 @@
 // variant: assert-in-waves
 // args: assert waves
 // expect: device-assert kernel=check_index
+// needs: alone
 #include <cassert>
 
 #include "harness.cuh"

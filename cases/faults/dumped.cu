@@ -7,6 +7,7 @@
 // variant: assert
 // args: assert
 // expect: device-assert kernel=gather
+// needs: alone
 #include <cassert>
 
 #include "harness.cuh"

@@ -5,6 +5,7 @@
 // variant: assert
 // args: assert
 // expect: device-assert certainty=likely says="marks inside the graph"
+// needs: alone
 #include <cassert>
 
 #include "harness.cuh"

@@ -1,5 +1,6 @@
 // An assert fails in a file's private kernel, which separate compilation gives a name of its own.
 // expect: device-assert kernel="check<50>"
+// needs: alone
 // build: -rdc=true
 #include <cassert>
 

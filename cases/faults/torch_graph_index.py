@@ -1,5 +1,6 @@
 # One of a PyTorch graph's 500 nodes gets a bad index, with default flags.
 # expect: device-assert certainty=likely says="its graph was replayed"
+# needs: alone
 import torch
 
 table, index = torch.ones(1024, device="cuda"), torch.tensor([5]).cuda()

@@ -1,6 +1,7 @@
 # A graph of 500 nodes has ten alike layers, and one of them gets a bad index after many replays.
 # Each layer checks its indices with the same kernel, so only the graph's marks tell them apart.
 # expect: device-assert certainty=likely says="marks inside the graph"
+# needs: alone
 # variant: layer0
 # args: 0
 # variant: layer1

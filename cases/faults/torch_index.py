@@ -1,5 +1,6 @@
 # One of hundreds of lookups in PyTorch has an index past the table's end.
 # expect: device-assert says="index out of bounds"
+# needs: alone
 # same-as-bare
 import torch
 

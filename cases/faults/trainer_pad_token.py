@@ -1,5 +1,6 @@
 # Under the Trainer of transformers, a pad token was added and the embeddings were not resized.
 # expect: device-assert says="`embedding` ← modeling_llama.py" says="the assert `"
+# needs: alone
 # timeout: 120s
 import tempfile
 

@@ -13,6 +13,7 @@
 # args: faults
 # flags: --hang-after 3s
 # expect: device-assert rank=1
+# needs: alone
 # variant: killed
 # args: killed
 # flags: --hang-after 3s
