@@ -13,7 +13,9 @@ const MIN_NOISE: f64 = 0.02;
 /// and longer ones by less.
 const CLOCK_NOISE: f64 = 0.05;
 /// The host's speed differs between equal processes, by their cores and memory layout.
-const HOST_NOISE: f64 = 0.08;
+const HOST_NOISE: f64 = 0.12;
+/// With this share of a step idle between launches, the host also sets the pace of the busy part.
+const PACED_BY_LAUNCHES: f64 = 0.25;
 /// A part of a change is listed if it is this share of the step or more.
 const SMALLEST_PART: f64 = 0.01;
 
@@ -180,9 +182,14 @@ fn noise(old: &Profile, new: &Profile, old_step: f64) -> f64 {
     // Two runs differ at least as much as two parts of one run do.
     let spread = |side: &Profile| side.step_spread_seconds.unwrap_or(0.0) / old_step;
     let seconds = (old.steps.unwrap_or(0) as f64 * old_step).max(0.25);
-    let clock = CLOCK_NOISE / seconds.sqrt() * old.busy_share.unwrap_or(0.0);
-    let on_host = (old.idle.iter()).filter(|idle| idle.cause != Cause::Input);
-    let host = HOST_NOISE * on_host.map(|idle| idle.share).sum::<f64>();
+    let busy = old.busy_share.unwrap_or(0.0);
+    let clock = CLOCK_NOISE / seconds.sqrt() * busy;
+    let idle = |is_wanted: fn(Cause) -> bool| {
+        let wanted = old.idle.iter().filter(|idle| is_wanted(idle.cause));
+        wanted.map(|idle| idle.share).sum::<f64>()
+    };
+    let paced = (idle(|cause| cause == Cause::LaunchBound) / PACED_BY_LAUNCHES).min(1.0);
+    let host = HOST_NOISE * (idle(|cause| cause != Cause::Input) + paced * busy);
     let parts = [spread(old), spread(new), clock, host];
     parts.into_iter().fold(0.0, f64::hypot).max(MIN_NOISE)
 }

@@ -13,8 +13,8 @@ use cuwhy_recording::{AGE_STEP_NS, WorkTotal};
 /// A lone kernel stays unfinished for about this much longer than CUPTI says that it ran.
 /// It was measured on H100s and an H200, and is the shorter the slower the host is.
 pub const LATENCY_NS: u64 = 1500;
-/// The range that the stated error allows for.
-pub const OTHER_LATENCIES_NS: [u64; 2] = [0, 3000];
+/// The range that the stated error allows for. Another machine with an H200 showed 3.5 µs.
+pub const OTHER_LATENCIES_NS: [u64; 2] = [0, 4000];
 /// Between two kernels in line, on those GPUs.
 const GAP_NS: f64 = 1000.0;
 /// As a share of the gaps.

@@ -409,6 +409,20 @@ fn a_short_or_host_bound_loop_has_more_noise() {
 }
 
 #[test]
+fn a_launch_bound_loop_has_the_hosts_noise_in_its_busy_part_too() {
+    let run = |host: u64| {
+        Simulation::run(1, 3000, |program| {
+            for _ in 0..20 {
+                program.launch(1, 25);
+                program.host(host);
+            }
+        })
+    };
+    assert_eq!(diff(&[run(40)], &[run(44)]).verdict, Verdict::WithinNoise);
+    assert_eq!(diff(&[run(40)], &[run(52)]).verdict, Verdict::Slower);
+}
+
+#[test]
 fn lines_are_matched_after_the_source_has_moved() {
     let mut after = training(2, 9000, 4000, false);
     let symbols = &mut after.processes[0].symbols;
