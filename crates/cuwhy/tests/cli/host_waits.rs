@@ -159,21 +159,33 @@ fn a_deadlock_on_the_loaders_lock_is_found_even_in_the_first_call() {
     }
 }
 
+fn mpirun(sandbox: &Sandbox, flags: &str, ranks: u32, program: Vec<String>) -> Ended {
+    let options = format!(
+        "--host localhost:2 -n {ranks} --oversubscribe --bind-to none --allow-run-as-root \
+        --mca oob_tcp_if_include lo --mca btl self,vader"
+    );
+    let words = [line(Path::new("mpirun"), &options), program].concat();
+    with_modules(sandbox.run(flags, &words))
+        .env("TMPDIR", sandbox.path(""))
+        .finish()
+}
+
+#[test]
+#[ignore = "needs mpirun"]
+fn mpirun_listeners_hide_no_hang_and_a_rank_may_poll_for_work() {
+    let (sandbox, program) = (Sandbox::new(), |how| python("mpi_listeners.py", how));
+    let ended = mpirun(&sandbox, KILL, 1, program("waits"));
+    assert_has(&ended.assert_exit(124).err, "error[host-hang]");
+    let line = line_of(include_str!("programs/mpi_listeners.py"), ".get()");
+    assert_eq!(report(&sandbox)[0]["host_location"]["line"], line);
+    let ended = mpirun(&sandbox, "--hang-after 1s", 2, program("polls"));
+    assert_lacks(&ended.assert_exit(0).err, "host-hang");
+}
+
 #[test]
 #[ignore = "needs mpirun"]
 fn mpirun_a_rank_that_is_not_in_the_barrier_is_named() {
-    let job = |sandbox: &Sandbox, flags, seconds| {
-        let mpirun = "--host localhost:2 -n 2 --oversubscribe --bind-to none --allow-run-as-root \
-            --mca oob_tcp_if_include lo --mca btl self,vader";
-        let words = [
-            line(Path::new("mpirun"), mpirun),
-            python("mpi_ranks.py", seconds),
-        ]
-        .concat();
-        with_modules(sandbox.run(flags, &words))
-            .env("TMPDIR", sandbox.path(""))
-            .finish()
-    };
+    let job = |sandbox, flags, seconds| mpirun(sandbox, flags, 2, python("mpi_ranks.py", seconds));
     let sandbox = Sandbox::new();
     let ended = job(
         &sandbox,

@@ -221,6 +221,10 @@ impl<'a> Stack<'a> {
         self.frames.iter().copied()
     }
 
+    pub(crate) fn runs_python(&self) -> bool {
+        self.frames().any(|frame| frame.module.is_none())
+    }
+
     /// Whether any frame's function, file or module has one of these in its name.
     pub fn mentions(&self, parts: &[&str]) -> bool {
         let names = self

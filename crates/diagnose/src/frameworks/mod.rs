@@ -111,6 +111,8 @@ pub enum Role {
     TorchCollective,
     /// It is in a call of MPI's.
     Mpi,
+    /// A thread that begins in it listens for a job's other ranks and for their launcher.
+    ListensForRanks,
     /// It is in a barrier, which carries no data of the program's.
     Barrier,
     /// It is inside the driver's library.

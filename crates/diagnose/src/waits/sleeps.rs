@@ -63,13 +63,18 @@ impl<'a> Hosts<'a> {
         })
     }
 
-    /// Who could ask a `multiprocessing` manager: the process that started it, and all below that.
+    /// Who could ask a `multiprocessing` manager: the process that started it, and the Python
+    /// processes below that. A library's helper, such as MPI's daemon or a logger, can't.
     fn clients(&self, manager: ProcessId) -> Option<Vec<Node>> {
         let is_programs = |&id: &ProcessId| self.is_programs(id);
         let owner = self.ancestors(manager).find(is_programs)?;
         let is_below = |&id: &ProcessId| id != manager && self.ancestors(id).any(|up| up == owner);
+        let could_ask = |&id: &ProcessId| {
+            (self.main_thread(id))
+                .is_none_or(|main| main.stack.runs_python() && !main.stack.has(Role::Housekeeping))
+        };
         let below = (0..self.scenes.len()).filter(is_below).filter(is_programs);
-        self.all_surveyed(below.chain([owner]))
+        self.all_surveyed(below.filter(could_ask).chain([owner]))
     }
 
     fn children(&self, parent: ProcessId) -> Option<Vec<Node>> {

@@ -1,7 +1,7 @@
 //! What the surveys show of each thread: where it stands, and whether it has moved.
 
 use crate::blame::{Owner, Stack};
-use crate::frameworks::Role;
+use crate::frameworks::{Role, has_role};
 use crate::model::Scene;
 use cuwhy_recording::{
     Blocker, Feeder, HostSurvey, Process, Resource, SECOND, STRANGER, Sleep, ThreadStack,
@@ -152,10 +152,16 @@ fn is_programs(stack: &Stack, sleep: Option<&Sleep>) -> bool {
             owner == wanted && !is_kernels
         })
     };
-    let runs_python = stack.frames().any(|frame| frame.module.is_none());
     let serves = sleep.is_some_and(|sleep| is_outside(sleep.on)) && is_from(Owner::Installed);
     let is_unread = stack.frames().next().is_none();
-    is_unread || is_from(Owner::User) || ((runs_python || serves) && !stack.has(Role::Housekeeping))
+    let is_at_work = (stack.runs_python() || serves) && !stack.has(Role::Housekeeping);
+    is_unread || (!listens_for_ranks(stack) && (is_from(Owner::User) || is_at_work))
+}
+
+/// Whether MPI started this thread. Importing `mpi4py` does that even in a job of one process.
+fn listens_for_ranks(stack: &Stack) -> bool {
+    let outermost = (stack.owned().filter(|(_, owner)| *owner != Owner::Platform)).last();
+    outermost.is_some_and(|(frame, _)| has_role(frame, Role::ListensForRanks))
 }
 
 /// Whether it is for the outside world to end a sleep on this.
@@ -188,9 +194,16 @@ pub fn serves(process: &Process) -> bool {
     };
     let stack = |seen: &ThreadStack| Stack::since_fork(process, seen.site);
     let sleeps = process.host.surveys.iter().flat_map(|one| &one.sleeps);
+    // A rank may poll for the work that another rank hands it.
+    let has_peers = process.world_size().is_some_and(|size| size > 1);
     let listens = (sleeps.filter(|sleep| is_open(sleep)))
         .filter_map(|sleep| last_input_wait(process, sleep.thread))
-        .any(|(seen, sleep)| seen.thread == process.pid || is_programs(&stack(seen), Some(sleep)));
+        .any(|(seen, sleep)| {
+            let stack = stack(seen);
+            seen.thread == process.pid
+                || is_programs(&stack, Some(sleep))
+                || (has_peers && listens_for_ranks(&stack))
+        });
     let main = survey.look.thread(process.pid);
     let sleep = survey.sleeps.iter().find(|one| one.thread == process.pid);
     listens
@@ -250,9 +263,8 @@ impl HostThread<'_> {
 
 /// Whether a thread waits for an event or a bare condition, as a main thread does for a signal.
 fn is_parked(seen: &ThreadStack, stack: &Stack, sleep: Option<&Sleep>) -> bool {
-    let runs_python = stack.frames().any(|frame| frame.module.is_none());
     sleep.is_some_and(|sleep| sleep.on == Resource::Lock)
         && seen.blocker.is_none()
-        && (!runs_python || stack.calls(Role::AwaitsEvent))
+        && (!stack.runs_python() || stack.calls(Role::AwaitsEvent))
         && !stack.calls(Role::AwaitsItem)
 }

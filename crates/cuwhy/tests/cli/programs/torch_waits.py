@@ -2,6 +2,7 @@
 
 import multiprocessing
 import signal
+import subprocess
 import sys
 import time
 
@@ -45,6 +46,9 @@ class SharedShards(Shards):
 if how == "loader-manager":
     # The manager inherits this handler.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    # A helper that waits for outside input, as MPI's daemon does, is no client of the manager.
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    subprocess.Popen(["bash", "-c", "read -t 25 </dev/ptmx"], **quiet)
     step, manager = start_loop(), multiprocessing.get_context("fork").Manager()
     lock = manager.Lock()
     for index, _ in enumerate(torch.utils.data.DataLoader(SharedShards(lock), num_workers=2)):

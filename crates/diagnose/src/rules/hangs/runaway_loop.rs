@@ -24,7 +24,7 @@ const CALLS_WATCHED: u64 = 2;
 /// Outermost first. Python's frames where there are any, since the user's line is among those.
 fn callers(process: &Process, site: u64) -> Vec<(&Frame, Owner)> {
     let stack = Stack::at(process, site);
-    let has_python = stack.frames().any(|frame| frame.module.is_none());
+    let has_python = stack.runs_python();
     let kept = stack.owned().filter(|(frame, owner)| match has_python {
         true => frame.module.is_none(),
         false => *owner != Owner::Platform,
