@@ -1,5 +1,5 @@
 # A bad index reaches a kernel that torch.compile wrote, through launchers that it wrote too.
-# expect: device-assert says="← torch_compiled.py:19"
+# expect: device-assert says="← torch_compiled.py:20"
 # needs: alone
 # timeout: 90s
 # variant: default
