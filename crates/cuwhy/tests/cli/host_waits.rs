@@ -22,10 +22,6 @@ fn with_modules(mut command: Command) -> Command {
     command
 }
 
-fn line_of(source: &str, text: &str) -> usize {
-    source.lines().position(|line| line.contains(text)).unwrap() + 1
-}
-
 fn worker_line() -> String {
     format!(
         "loader.py:{}",

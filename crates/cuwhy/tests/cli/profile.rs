@@ -14,10 +14,6 @@ fn training(words: &str) -> Vec<String> {
     line(&program("training", &["-lcuda"]), words)
 }
 
-fn line_of(source: &str, text: &str) -> usize {
-    source.lines().position(|line| line.contains(text)).unwrap() + 1
-}
-
 fn line_in_training(text: &str) -> usize {
     line_of(include_str!("programs/training.c"), text)
 }

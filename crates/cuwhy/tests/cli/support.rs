@@ -330,3 +330,8 @@ impl Ended {
         self.err.lines().last().unwrap_or_default()
     }
 }
+
+/// The number of the first line that has this text.
+pub fn line_of(source: &str, text: &str) -> usize {
+    source.lines().position(|line| line.contains(text)).unwrap() + 1
+}
