@@ -13,7 +13,7 @@ use cuwhy_recording::{AGE_STEP_NS, WorkTotal};
 /// A lone kernel stays unfinished for about this much longer than CUPTI says that it ran.
 /// It was measured on H100s and an H200, and is the shorter the slower the host is.
 pub const LATENCY_NS: u64 = 1500;
-/// The range that the stated error allows for. Another machine with an H200 showed 3.5 µs.
+/// The range that the stated error allows for. Machines differ, as docs/driver.md says.
 pub const OTHER_LATENCIES_NS: [u64; 2] = [0, 4000];
 /// Between two kernels in line, on those GPUs.
 const GAP_NS: f64 = 1000.0;
