@@ -60,6 +60,9 @@ pub unsafe fn dispatch(index: usize, real: usize, args: &mut Args) -> u32 {
             Kind::PrepareKernel | Kind::FindKernel if loan.thread.has_loaded(index, args) => {
                 check(loan.thread, &mut call(args))
             }
+            Kind::GraphEdit if loan.thread.repeats_edit(api, args) => {
+                check(loan.thread, &mut call(args))
+            }
             Kind::StreamPoll | Kind::EventPoll => polls::poll(loan.thread, &call(args)),
             _ => match &process.guard {
                 None => record(loan.thread, &mut call(args), None),
@@ -310,8 +313,11 @@ fn finish(
     }
     if api.kind != Kind::Setup || !succeeded || record.end_ns - record.start_ns > SLOW_NS {
         if Part::Records.is_on() {
-            thread.writer.write(record.end_ns, record, &tail.parts());
+            let is_written = thread.writer.write(record.end_ns, record, &tail.parts());
             thread.writer.prefetch();
+            if api.kind == Kind::GraphEdit && succeeded && is_written {
+                thread.last_edit = thread.edit(api, call.args);
+            }
         }
         if record.sequence != 0 && succeeded {
             thread.announce_mark();

@@ -71,6 +71,7 @@ impl Thread {
         }
         // The call that then succeeds in its place shows that the program has handled the failure.
         self.kernels.forget_loaded();
+        self.last_edit = None;
         self.note_if_in_callback(record.api.into(), record.result);
         if is_fault(record.result) {
             record.sequence = process.ring.shared().watcher.view_ns.load(Acquire);

@@ -6,6 +6,7 @@ use crate::nvtx::OpenRanges;
 use crate::polls::PollLoop;
 use crate::process::Process;
 use crate::progress::OwnLanes;
+use crate::progress::graphs::edits::Edit;
 use crate::side_stack::on_side_stack;
 use crate::sites::Sites;
 use crate::sys::{self, Errno, keeping_errno};
@@ -35,6 +36,8 @@ pub struct Thread {
     pub kernels: KnownKernels,
     pub lanes: OwnLanes,
     pub poll: Option<PollLoop>,
+    /// The last edit of an executable graph that is in the ring.
+    pub last_edit: Option<Edit>,
     pub ranges: OpenRanges,
     pub tensors: Sampler,
     pub tid: u32,
@@ -138,6 +141,7 @@ fn start(process: &'static Process) -> *mut Thread {
         kernels: KnownKernels::default(),
         lanes: OwnLanes::default(),
         poll: None,
+        last_edit: None,
         ranges: OpenRanges::default(),
         tensors: Sampler::default(),
         tid,

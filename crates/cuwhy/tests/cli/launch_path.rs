@@ -13,6 +13,11 @@ fn recorded(variant: &str) -> Process {
     process
 }
 
+fn count(process: &Process, name: &str) -> usize {
+    let apis = (process.history.iter()).map(|call| &process.symbols.apis[&call.api]);
+    apis.filter(|api| *api == name).count()
+}
+
 #[test]
 fn each_pointer_in_a_structure_is_kept_and_no_other_word() {
     let unfinished = recorded("pointers").fault.unwrap().pending;
@@ -27,19 +32,19 @@ fn each_pointer_in_a_structure_is_kept_and_no_other_word() {
 #[test]
 fn setting_a_kernel_up_is_recorded_when_it_is_new_or_follows_a_failure() {
     let process = recorded("set-up");
-    let count = |name: &str| {
-        let apis = process
-            .history
-            .iter()
-            .map(|call| &process.symbols.apis[&call.api]);
-        apis.filter(|api| *api == name).count()
-    };
     let names = [
         "cuKernelGetFunction",
         "cuFuncSetAttribute",
         "cuLaunchKernel",
     ];
-    assert_eq!(names.map(count), [2, 4, 30]);
+    assert_eq!(names.map(|name| count(&process, name)), [2, 4, 30]);
+}
+
+#[test]
+fn editing_a_graph_is_recorded_when_it_is_new_or_follows_a_failure_or_an_update() {
+    let process = recorded("edits");
+    let names = ["cuGraphExecKernelNodeSetParams", "cuGraphLaunch"];
+    assert_eq!(names.map(|name| count(&process, name)), [4, 30]);
 }
 
 #[test]

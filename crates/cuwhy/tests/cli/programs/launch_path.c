@@ -27,6 +27,29 @@ static void set_up_again(void) {
   OK(cuCtxSynchronize());
 }
 
+// As XLA does before each replay. One edit is refused, and one follows an update.
+static void edit_again(void) {
+  CUfunction step = kernel("step(u32) run $0");
+  CUstream stream = new_stream();
+  CUgraph graph;
+  CUgraphExec replay;
+  void *node, *outcome[3];
+  size_t nodes = 1;
+  OK(cuStreamBeginCapture_v2(stream, CAPTURE_GLOBAL));
+  OK(LAUNCH(step, stream, 1));
+  OK(cuStreamEndCapture(stream, &graph));
+  OK(cuGraphGetNodes(graph, &node, &nodes));
+  OK(cuGraphInstantiateWithFlags(&replay, graph, 0));
+  KernelNode edit = {step, {1, 1, 1}, {1, 1, 1}, 0, ARGUMENTS(2)};
+  for (int i = 0; i < 30; i++) {
+    if (i == 10) RETURNS(1, cuGraphExecKernelNodeSetParams_v2(replay, NULL, &edit));
+    if (i == 20) OK(cuGraphExecUpdate_v2(replay, graph, outcome));
+    OK(cuGraphExecKernelNodeSetParams_v2(replay, node, &edit));
+    OK(cuGraphLaunch(replay, stream));
+  }
+  OK(cuCtxSynchronize());
+}
+
 // A backlog leaves the lane with many events, which later launches use out of order.
 static void fault_after_backlog(void) {
   CUfunction step = kernel("step(u32, u32) run $0; fault $1");
@@ -43,6 +66,7 @@ int main(int argc, char **argv) {
   use_device(0);
   if (VARIANT("pointers")) pass_pointers();
   else if (VARIANT("set-up")) set_up_again();
+  else if (VARIANT("edits")) edit_again();
   else if (VARIANT("backlog")) fault_after_backlog();
   else return 2;
 }

@@ -4,6 +4,7 @@
 //! to them goes as without us. Beside them we make a *twin* with marks, and launch that instead.
 //! Once the program edits its executable graph, the twin is out of date, and the original runs.
 
+pub mod edits;
 mod line;
 mod marker;
 mod replays;
@@ -55,6 +56,8 @@ pub struct Graphs {
     /// By context. `None` where it could not be loaded.
     markers: Mutex<FxHashMap<u64, Option<Marker>>>,
     made: AtomicUsize,
+    /// Counts the calls that instantiate, update or clone a graph.
+    copies: AtomicU64,
     has_awaited_idleness: AtomicBool,
     began_ns: u64,
     spent_ns: AtomicU64,
@@ -81,6 +84,9 @@ pub fn guard(process: &'static Process, call: &Call, record: &CallRecord) -> u32
             privately(&process.driver, || drop(ManuallyDrop::into_inner(gone)));
         }
         return result;
+    }
+    if call.api.kind == Kind::GraphCopy {
+        graphs.copies.fetch_add(1, Relaxed);
     }
     if call.api.kind == Kind::Work {
         keeping_errno(|| graphs.upload(process, call.args[0] as u64, record.stream));
@@ -113,6 +119,7 @@ impl Graphs {
             by_executable: Mutex::default(),
             markers: Mutex::default(),
             made: AtomicUsize::new(0),
+            copies: AtomicU64::new(0),
             has_awaited_idleness: AtomicBool::new(false),
             began_ns: now_ns(),
             spent_ns: AtomicU64::new(0),
