@@ -19,12 +19,14 @@ pub(crate) fn unique_id() -> u64 {
 }
 
 const SPIN_WITHOUT_YIELDING: Duration = Duration::from_micros(30);
+/// Waking a thread takes up to 80 µs in a virtual machine, which is little beside a longer wait.
+const SPIN_BEFORE_SLEEPING: Duration = Duration::from_millis(1);
 
 /// Spins for a moment, because waking a thread costs more than a short job.
 pub(crate) fn spin_until(ready: impl Fn() -> bool) -> bool {
     let backoff = Backoff::new();
     while !ready() {
-        if backoff.elapsed() > Duration::from_micros(300) {
+        if backoff.elapsed() > SPIN_BEFORE_SLEEPING {
             return false;
         }
         backoff.pause();
