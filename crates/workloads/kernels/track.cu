@@ -25,22 +25,28 @@ __device__ int mirror(int i, int size) {
   return i < size ? i : period - i;
 }
 
-template <class Pixel>
+// A thread sets COLUMNS neighbouring floats. The last may lie in the padding at a row's end.
+template <int COLUMNS, class Pixel>
 __device__ void fill_level(float *pyramid, Level level, Pixel pixel) {
-  int x = blockIdx.x * blockDim.x + threadIdx.x - BORDER;
+  int x = (blockIdx.x * blockDim.x + threadIdx.x) * COLUMNS - BORDER;
   int y = blockIdx.y * blockDim.y + threadIdx.y - BORDER;
-  if (x < level.width + BORDER && y < level.height + BORDER)
-    pyramid[level.origin + y * level.stride + x] =
-        pixel(mirror(x, level.width), mirror(y, level.height));
+  if (x >= level.width + BORDER || y >= level.height + BORDER) return;
+  struct alignas(4 * COLUMNS) Greys {
+    float at[COLUMNS];
+  } greys;
+  for (int i = 0; i < COLUMNS; i++)
+    greys.at[i] = pixel(mirror(x + i, level.width), mirror(y, level.height));
+  *(Greys *)(pyramid + level.origin + y * level.stride + x) = greys;
 }
 
-// The host has the same number. It keeps the products of gradients finite.
+// The host has the same numbers. The first keeps the products of gradients finite.
 constexpr float MAX_GREY = 65536;
+constexpr int BASE_COLUMNS = 4;
 
 // `scale` turns pixels into grey levels. A NaN becomes black.
 template <class Pixel>
 __device__ void fill_base(const char *frame, size_t pitch, float scale, float *pyramid, Level level) {
-  fill_level(pyramid, level, [&](int x, int y) {
+  fill_level<BASE_COLUMNS>(pyramid, level, [&](int x, int y) {
     float grey = ((const Pixel *)(frame + y * pitch))[x] * scale;
     return isnan(grey) ? 0 : fminf(fmaxf(grey, -MAX_GREY), MAX_GREY);
   });
@@ -63,7 +69,7 @@ extern "C" __global__ void pyramid_base_f32(const char *frame, size_t pitch, int
 
 // An 8-bit frame's levels are rounded, as OpenCV's are.
 extern "C" __global__ void pyramid_halve(float *pyramid, Level from, Level to, unsigned rounds) {
-  fill_level(pyramid, to, [&](int x, int y) {
+  fill_level<1>(pyramid, to, [&](int x, int y) {
     auto row = [&](int dy) {
       const float2 *at = (const float2 *)(pyramid + from.origin + (2 * y + dy) * from.stride) + x;
       float2 left = at[-1], middle = at[0];

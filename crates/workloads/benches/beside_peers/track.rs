@@ -53,8 +53,6 @@ pub fn run(bench: &Bench) -> Result<()> {
                 .device
                 .run(lent, |job, (tracker, before, after, starts)| {
                     let tracker = tracker.as_mut().expect("no job has failed");
-                    job.upload(before)?;
-                    job.upload(after)?;
                     tracker.start(job, before, starts)?;
                     tracker.advance(job, after)?;
                     Ok(tracker.points().read()?.to_vec())

@@ -12,6 +12,8 @@ use super::MODULE;
 const BORDER: i32 = 32;
 /// As in the kernel. It keeps the products of gradients finite.
 const MAX_GREY: f32 = 65_536.0;
+/// As in the kernel, where a thread fills this many floats of the first level.
+const BASE_COLUMNS: usize = 4;
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -150,11 +152,9 @@ pub fn build<P: Pixel>(
     to: &mut Buffer<f32>,
 ) -> Result<()> {
     let scale = 255.0 / white.unwrap_or(P::WHITE);
-    job.launch(
-        P::kernel(),
-        levels[0].with_border(),
-        (frame, scale, to, levels[0]),
-    )?;
+    let (columns, rows) = levels[0].with_border();
+    let threads = (columns.div_ceil(BASE_COLUMNS), rows);
+    job.launch(P::kernel(), threads, (frame, scale, to, levels[0]))?;
     // An 8-bit frame's levels are rounded, as OpenCV's are.
     let rounds = u32::from(size_of::<P>() == 1);
     let halve = |pair: &[Level]| {

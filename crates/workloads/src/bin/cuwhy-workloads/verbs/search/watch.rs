@@ -11,7 +11,7 @@ use crate::progress::Progress;
 use crate::{files, say};
 
 /// Starting and closing a GPU take up to half a second, and the files must still be read.
-const WORTH_A_GPU_SECONDS: f64 = 0.7;
+const WORTH_A_GPU_SECONDS: f64 = 1.0;
 /// Before this much is searched, cold caches make the host seem slow.
 const MEASURED_BYTES: u64 = 64 << 20;
 
