@@ -46,6 +46,8 @@ STEPS = {
 }
 # launches.cu makes so many in each `threads` job.
 THREADED_LAUNCHES = 4200
+# The pause before a turn makes cuwhy read stacks and symbols, which it has done by this time.
+SETTLING_SECONDS = 8
 
 
 def turns_at(job: str, workers: list[Worker]) -> list[tuple[str, Worker, str]]:
@@ -128,14 +130,19 @@ def startup(contenders: list[Contender], command: list[str], folder: Path, secon
 
 def cpu(state: str, workers: list[Worker], job: str | None, seconds: float) -> None:
     """Busy workers have the GPU one after another. Idle ones are measured all at once."""
+
+    def keep_on(worker: Worker, seconds: float) -> None:
+        until = time.perf_counter() + seconds
+        while job and time.perf_counter() < until:
+            worker.do(job)
+        time.sleep(0 if job else seconds)
+
     recorded = [worker for _, worker, _ in turns_at("", workers) if worker.contender.is_cuwhy]
     shares = defaultdict(list)
-    time.sleep(0 if job else 0.5)
     for group in [[worker] for worker in recorded] if job else [recorded]:
+        keep_on(group[0], SETTLING_SECONDS)
         before, start = [worker.recording_cpu_seconds() for worker in group], time.perf_counter()
-        while job and time.perf_counter() - start < seconds:
-            group[0].do(job)
-        time.sleep(0 if job else seconds)
+        keep_on(group[0], seconds)
         window = time.perf_counter() - start
         for worker, used in zip(group, before, strict=True):
             name, now = worker.contender.name, worker.recording_cpu_seconds()
@@ -210,8 +217,8 @@ def measure_all(options: argparse.Namespace, folder: Path, started: list[Worker]
         ("threads", native, lambda: per_launch("from 8 threads", "threads", native, 2 * length)),
         ("marks", native, lambda: compare_marks(native, 3 * length)),
         ("graph", native, lambda: slowdown("graph", native, length)),
-        ("cpu", torch, lambda: cpu("under training steps", torch, "train", 0.75 * length)),
-        ("idle", native, lambda: cpu("when idle", native, None, 1.5 * length)),
+        ("cpu", torch, lambda: cpu("under training steps", torch, "train", 3 * length)),
+        ("idle", native, lambda: cpu("when idle", native, None, 10 * length)),
         ("drops", native, lambda: drops(native, 2 * length)),
         ("startup", [], lambda: startup([*kinds, cupti], program, folder, 8 * length)),
         ("count", [], lambda: counts(kinds, peer, folder)),
