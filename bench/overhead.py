@@ -46,7 +46,7 @@ STEPS = {
 }
 # launches.cu makes so many in each `threads` job.
 THREADED_LAUNCHES = 4200
-# The pause before a turn makes cuwhy read stacks and symbols, which it has done by this time.
+# After a pause the supervisor has a burst of work, which is over by this time.
 SETTLING_SECONDS = 8
 
 

@@ -43,7 +43,7 @@ fn run_once(command: &mut Command) -> Result<(Vec<String>, f64)> {
 
 /// The median times of commands that must all print the same lines.
 ///
-/// They take turns in a changing order, since a run is slower after one that left the cores idle.
+/// They take turns in a changing order, so that none always follows the same one.
 fn time(mut commands: Vec<Command>) -> Result<Vec<f64>> {
     let (expected, _) = run_once(&mut commands[0])?;
     let mut times = vec![Vec::new(); commands.len()];
